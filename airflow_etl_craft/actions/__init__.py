@@ -1,0 +1,1 @@
+"""What each action means, written once for every warehouse."""

@@ -1,0 +1,111 @@
+"""How the SELECT's columns fit the table's: matched by name, and stored without loss."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from airflow_etl_craft import audit
+from airflow_etl_craft.actions.source import Source, count_failures
+from airflow_etl_craft.actions.target import Target
+from airflow_etl_craft.dialects.writes import Rows
+from airflow_etl_craft.errors import DataError, DefinitionError, WarehouseError, listed, rows_of
+from airflow_etl_craft.schema import Column, find_column, pick_column
+
+
+@dataclass
+class Fit:
+    source: Source
+    target: Target
+    pairs: dict[Column, Column]  # the SELECT's column for each of the table's
+    added: list[Column]  # those that the table does not have yet
+
+    @classmethod
+    def of_rows(cls, source: Source, target: Target, *, evolve: bool, complete: bool) -> Fit:
+        """Match every column of the SELECT. With `complete`, it must cover the table."""
+        source.refuse_audit_names([*target.audit, target.job.owner.column or audit.ROW_ID])
+        existing = target.business_columns
+        found = {column: find_column(existing, column.name) for column in source.columns}
+        new = [column for column, match in found.items() if match is None]
+        if new and not evolve:
+            raise DefinitionError(
+                f"the SELECT returns {listed(column.name for column in new)}, which the table lacks. "
+                "Pass schema_evolution=True to add new columns, or leave them out."
+            )
+        source.refuse_audit_names([c.name for c in new if c.name.lower() in audit.ALL_COLUMNS])
+        added = dict(zip(new, target.values.roomy(new), strict=True))
+        pairs = {match or added[column]: column for column, match in found.items()}
+        if len(pairs) < len(found):
+            raise DefinitionError("two of the SELECT's columns differ only in letter case. Rename one.")
+        if complete and (absent := [c.name for c in existing if c not in pairs and c.default is None]):
+            raise DefinitionError(
+                f"the SELECT lacks {listed(absent)}, which the table has with no default. "
+                "Select them, as NULL if need be, or drop them from the table."
+            )
+        return cls(source, target, pairs, list(added.values()))
+
+    @classmethod
+    def of_key(cls, source: Source, target: Target, merge_key: Sequence[str]) -> Fit:
+        """Match the key's columns only."""
+        sides = ((target.table.columns, "the table"), (source.columns, "the SELECT"))
+        pairs = {}
+        for name in merge_key:
+            stored, selected = (pick_column(side, name, argument="merge_key", among=s) for side, s in sides)
+            pairs[stored] = selected
+        return cls(source, target, pairs, [])
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(self.pairs)
+
+    def pick(self, names: Sequence[str], argument: str) -> list[Column]:
+        picked = (pick_column(self.columns, name, argument=argument, among="the SELECT") for name in names)
+        return list(dict.fromkeys(picked))
+
+    @property
+    def values(self) -> dict[str, str]:
+        """Spell each value as the table stores it."""
+        values = self.target.values
+        return {
+            stored.name: values.convert(f"s.{values.quote(selected.name)}", selected.type, stored.type)
+            for stored, selected in self.pairs.items()
+        }
+
+    def relation(self, also: dict[str, str] | None = None) -> str:
+        """Spell the SELECT's rows in the table's names and types."""
+        db = self.target.db
+        query = db.query(Rows("", self.source.relation, None), self.values | (also or {}))
+        return db.fence(query) if self.source.count is None else f"({query})"
+
+    def refuse_loss(self) -> None:
+        """Refuse any value that the table would cut or round."""
+        values = self.target.values
+        for stored, selected in self.pairs.items():
+            loses = values.loses(f"s.{values.quote(selected.name)}", selected.type, stored.type)
+            if loses is None:
+                continue
+            self.source.stage()
+            misfit = f"column {stored.name!r} is {stored.type.sql} in the table, but {selected.type.sql} in the SELECT"
+            remedy = "Widen the column, or cast it in the SELECT"
+            try:
+                step = f"Check that {stored.name} fits"
+                lost = count_failures(self.target.db, step, self.source.relation, {"": f"NOT COALESCE({loses}, FALSE)"})
+            except WarehouseError as error:
+                raise DataError(f"{misfit}, and does not convert. {remedy}: {error.__cause__}") from error
+            if lost:
+                raise DataError(f"{misfit}, and {rows_of(lost[''])} would be cut or rounded. {remedy}.")
+
+    def refuse_others_rows(self) -> None:
+        """Refuse source rows that would not belong to this writer."""
+        rules = self.target.job.owner.source_rules()
+        if not rules:
+            return
+        self.source.stage()
+        absent = (column for column in self.target.business_columns if column not in self.pairs)
+        relation = self.relation({c.name: self.target.values.cast("NULL", c.type) for c in absent})
+        if broken := count_failures(self.target.db, "Check who owns the rows", relation, rules):
+            findings = " and ".join(f"{rows_of(count)} {rule}" for rule, count in broken.items())
+            raise DataError(f"the SELECT returns {findings}. Filter the SELECT, or correct shared's where.")
+
+    def add_columns(self) -> None:
+        self.target.db.add_columns(self.target.table.name, self.added)

@@ -1,0 +1,90 @@
+"""Overwrite and append, and what they share with the merges."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from airflow_etl_craft.actions.base import Action
+from airflow_etl_craft.actions.fit import Fit
+from airflow_etl_craft.actions.keys import Key
+from airflow_etl_craft.actions.source import Source, refuse_empty
+from airflow_etl_craft.actions.target import Target
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.dialects.writes import EVERY_ROW
+from airflow_etl_craft.result import Result
+
+
+@dataclass(kw_only=True)
+class SelectAction(Action):
+    """An action that runs the user's SELECT."""
+
+    name: ClassVar[ActionName]
+    source: Source
+
+    def start_again(self) -> None:
+        self.source.start_again(self.job.table)
+
+    def stage_unless_undoable(self) -> None:
+        """Stage when nothing will be written to count, or when a write could not be taken back."""
+        if self.dry_run or not self.db.has_transactions:
+            self.source.stage()
+
+
+@dataclass(kw_only=True)
+class Load(SelectAction):
+    """An action that writes the SELECT's rows to an existing table."""
+
+    checks: Mapping[str, str] = field(default_factory=dict)
+    schema_evolution: bool = False
+
+    def admit(self, fit: Fit, *, clearing: bool, key: Key | None = None) -> None:
+        """Make every check that comes before comparing or writing."""
+        self.source.check(self.checks, key)
+        fit.refuse_loss()
+        fit.refuse_others_rows()
+        self.db.source_is_read(self.job.table, self.claim)
+        if clearing:
+            fit.target.refuse_clearing_others()
+
+    def replace(self, where: str, *, complete: bool, allow_empty: bool = True) -> Result:
+        """Put the SELECT's rows in the place of the writer's rows that meet `where`."""
+        target = Target.open(self.job, self.name)
+        fit = Fit.of_rows(self.source, target, evolve=self.schema_evolution, complete=complete)
+        self.db.watch(target.table, f"{target.own} AND {where}")
+        self.stage_unless_undoable()
+        if fit.added or not target.takes_rows_directly:
+            self.source.stage()
+        self.admit(fit, clearing=where == EVERY_ROW)
+        refuse_empty(self.source.count, allow_empty)
+        fit.add_columns()
+        rows = self.source.rows("Insert the rows", fit.values | target.stamps(new=True))
+        removed, inserted = target.replace(where, rows)
+        refuse_empty(inserted, allow_empty)
+        self.growth = inserted - removed
+        return Result(source_rows=inserted, inserted_rows=inserted, deleted_rows=removed)
+
+
+@dataclass(kw_only=True)
+class Overwrite(Load):
+    """Replace the writer's rows."""
+
+    name = ActionName.OVERWRITE_TABLE
+    allow_empty: bool = True
+
+    def apply(self) -> Result:
+        return self.replace(EVERY_ROW, complete=True, allow_empty=self.allow_empty)
+
+
+@dataclass(kw_only=True)
+class Append(Load):
+    """Replace this task run's own earlier batch, and keep every other load's rows."""
+
+    name = ActionName.APPEND_TABLE
+    full_refresh: bool = False
+
+    def apply(self) -> Result:
+        # Up to ten digits of an ownership mark may follow the id.
+        batch = f"task_run_id BETWEEN '{self.job.run.id}' AND '{self.job.run.id}9999999999'"
+        return self.replace(EVERY_ROW if self.full_refresh else batch, complete=False)

@@ -1,0 +1,124 @@
+"""The audit columns: which tables have which, and whose run they record. This is a stored format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import threading
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+import pendulum
+
+from airflow_etl_craft.schema import Table
+from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
+
+
+class ActionName(StrEnum):
+    CREATE_TABLE = "CREATE_TABLE"
+    SETUP_TABLE = "SETUP_TABLE"
+    OVERWRITE_TABLE = "OVERWRITE_TABLE"
+    APPEND_TABLE = "APPEND_TABLE"
+    SCD1_MERGE = "SCD1_MERGE"
+    SCD2_MERGE = "SCD2_MERGE"
+    DELETE_ROWS = "DELETE_ROWS"
+    DROP_TABLE = "DROP_TABLE"
+
+
+ROW_ID = "row_id"
+WRITER_COMMENT = "etl-craft: the writer that owns the row"
+# Stands for the DAG, run and writer of rows that were there before `adopt`. No DAG id can equal it.
+ADOPTED = "(adopted)"
+
+_RUN = ("pipeline_run_id", "pipeline_id", "task_run_id")
+_MERGE = ("create_date", "update_date", "created_by", "updated_by", "run_date", "hash_key", "delete_flag")
+HISTORY = ("active_flag", "valid_from", "valid_to")
+
+# In table order. The writer column, if any, and row_id follow.
+COLUMNS_FOR: dict[ActionName, tuple[str, ...]] = {
+    ActionName.CREATE_TABLE: _RUN,
+    ActionName.OVERWRITE_TABLE: (*_RUN, "update_date"),
+    ActionName.APPEND_TABLE: (*_RUN, "create_date"),
+    ActionName.SCD1_MERGE: (*_RUN, *_MERGE),
+    ActionName.SCD2_MERGE: (*_RUN, *_MERGE, *HISTORY),
+}
+ALL_COLUMNS = (*COLUMNS_FOR[ActionName.SCD2_MERGE], ROW_ID)
+MERGES = (ActionName.SCD1_MERGE, ActionName.SCD2_MERGE)
+# The actions that fill a table which setup has made.
+LOADERS = (ActionName.OVERWRITE_TABLE, ActionName.APPEND_TABLE, *MERGES)
+
+TIME_COLUMNS = ("create_date", "update_date", "run_date", "valid_from", "valid_to")
+TEXT_WIDTHS = {
+    "pipeline_run_id": 250,
+    "pipeline_id": 250,
+    "task_run_id": 32,
+    "created_by": 320,
+    "updated_by": 320,
+    "hash_key": 32,
+    "delete_flag": 1,
+    "active_flag": 1,
+}
+WRITER_ID_WIDTH = 512
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    """One task in one DAG run. Nothing here changes on a retry or a clear."""
+
+    dag_id: str
+    task_id: str
+    run_id: str
+    run_after: datetime
+    map_index: int = -1
+
+    @property
+    def id(self) -> str:
+        identity = json.dumps([self.dag_id, self.task_id, self.run_id, self.map_index])
+        return hashlib.sha256(identity.encode()).hexdigest()[:20]
+
+
+def audit_names(table: Table) -> set[str]:
+    """Return the audit columns that a table has.
+
+    An audit name that stands before pipeline_run_id came from the SELECT: an appended table may well
+    have an update_date of its own.
+    """
+    names = [column.name.lower() for column in table.columns]
+    block = set(names[names.index("pipeline_run_id") :]) if "pipeline_run_id" in names else set()
+    if "active_flag" in block:
+        block.update(set(HISTORY) & set(names))
+    return block & set(ALL_COLUMNS)
+
+
+def writer_column(table: Table) -> str | None:
+    """Return the table's writer column, known by its comment, its default name or its place."""
+    for column in table.columns:
+        if column.comment == WRITER_COMMENT or column.name.lower() == DEFAULT_WRITER_COLUMN:
+            return column.name
+    names = [column.name.lower() for column in table.columns]
+    for place in range(2, len(names)):
+        if names[place] == ROW_ID and names[place - 1] not in ALL_COLUMNS:
+            follows_audit_columns = "task_run_id" in names[: place - 1] and names[place - 2] in ALL_COLUMNS
+            return table.columns[place - 1].name if follows_audit_columns else None
+    return None
+
+
+class _LoadClock:
+    """UTC that never repeats a reading, even under a test's frozen clock: loads tell their rows by it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last = pendulum.datetime(1970, 1, 1)
+        self._last_reading = self._last
+
+    def __call__(self) -> datetime:
+        with self._lock:
+            reading = pendulum.now("UTC")
+            stalled = self._last_reading <= reading <= self._last
+            self._last = self._last.add(microseconds=1) if stalled else reading
+            self._last_reading = reading
+            return self._last
+
+
+load_time = _LoadClock()

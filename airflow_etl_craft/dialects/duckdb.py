@@ -1,0 +1,266 @@
+"""DuckDB, in a file. The file has one writer at a time, so loads queue for it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+import duckdb
+
+from airflow_etl_craft import audit
+from airflow_etl_craft.dialects.base import Dialect, digest, not_a_table
+from airflow_etl_craft.dialects.values import Values
+from airflow_etl_craft.dialects.writes import Rows
+from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError
+from airflow_etl_craft.schema import Column, Dependent, Kind, SqlType, Table, TableName
+from airflow_etl_craft.session import Control, Driver, Reply
+from airflow_etl_craft.sqltext import name_parts, tables_in
+
+# DuckDB's own lock keeps other processes out, but not other threads of this one.
+_FILE_LOCKS: dict[str, threading.Lock] = {}
+os.register_at_fork(after_in_child=_FILE_LOCKS.clear)
+_WIDE_INTEGERS = ("hugeint", "utinyint", "usmallint", "uinteger", "ubigint", "uhugeint")
+
+
+class DuckDBDriver(Driver):
+    error = duckdb.Error
+    _held: threading.Lock | None = None
+
+    def connect(self, control: Control) -> None:
+        database = self.hook.get_database()
+        if database.startswith((":memory:", "md:")):
+            raise DefinitionError(
+                "the connection names no DuckDB file, and a load into memory would vanish. "
+                'Put the path in its host: {"conn_type": "duckdb", "host": "/path/to/warehouse.duckdb"}.'
+            )
+        self.path = os.path.realpath(database)
+        deadline = time.monotonic() + control.lock_timeout
+        for attempt in itertools.count():
+            if (holder := self._open()) is None:
+                return
+            if attempt == 0:
+                control.log.info("Waiting for the lock on %s, held by %s", self.path, holder)
+            if time.monotonic() >= deadline:
+                raise LockTimeoutError
+            control.back_off(attempt // 2, longest=min(3, deadline - time.monotonic()))
+
+    def _open(self) -> str | None:
+        """Open the file, or say who has it."""
+        if self._held is None:
+            lock = _FILE_LOCKS.setdefault(self.path, threading.Lock())
+            if not lock.acquire(timeout=0.2):
+                return "another task in this process"
+            self._held = lock
+        try:
+            self.connection = self.hook.get_conn()
+        except duckdb.IOException as error:
+            if "Could not set lock" not in str(error):
+                raise
+            holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
+            return holder[1] if holder else "another process"
+        return None
+
+    def send(self, sql: str, parameters: Any) -> Reply:
+        # Not through cursor(), which would be a second connection.
+        rows = self.connection.execute(sql, parameters).fetchall()
+        if rows and [column[0] for column in self.connection.description] == ["Count"]:
+            return Reply(count=rows[0][0])
+        return Reply(rows=rows)
+
+    def cancel(self) -> None:
+        self.connection.interrupt()
+
+    def classify(self, error: Exception) -> LoadError | None:
+        if isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower():
+            return ConflictError("another connection changed the same rows during the load.")
+        return None
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self._held:
+                self._held.release()
+
+
+class DuckDBValues(Values):
+    own_kinds: ClassVar = {
+        '"null"': Kind.NULL,
+        **dict.fromkeys(("timestamp_s", "timestamp_ms", "timestamp_ns"), Kind.TIMESTAMP),
+        **dict.fromkeys(_WIDE_INTEGERS, Kind.INTEGER),
+    }
+    text_type = "VARCHAR"
+    time_type = "TIMESTAMP WITH TIME ZONE"
+
+    def exact(self, value: str, of: SqlType) -> str:
+        # The catalog does not show collations, so assume one.
+        return f'{value} COLLATE "binary"' if of.kind is Kind.TEXT else value
+
+    def same_key(self, left: str, right: str, of: SqlType) -> str:
+        return f"{self.exact(left, of)} = {self.exact(right, of)}"
+
+    def canonical(self, value: str, of: SqlType) -> str:
+        if of.sql == f"{self.time_type}[]":
+            return self.as_text(f"list_transform({value}, lambda item: {self.utc_clock('item')})")
+        match of.kind:
+            case Kind.DECIMAL if of.scale:
+                # With no room before the point, DuckDB writes .5 for 0.5.
+                text = self.as_text(value) if of.size else f"REPLACE({self.as_text(value)}, '.', '0.')"
+                return self.without_trailing_zeros(text)
+            case Kind.BOOLEAN:
+                return f"CAST({value} AS INTEGER)"
+            case Kind.INSTANT:
+                return self.utc_clock(value)
+            case Kind.BINARY:
+                return f"lower(hex({value}))"
+            case Kind.JSON | Kind.OTHER:
+                return self.as_text(value)
+        return self.exact(value, of)
+
+
+class DuckDB(Dialect):
+    driver = DuckDBDriver
+    values = DuckDBValues()
+    sqlglot = "duckdb"
+    has_indexes = False
+
+    def start(self) -> None:
+        [(self.user, self.default_catalog, self.default_schema)] = self.session.quiet(
+            "SELECT current_user, current_database(), current_schema()"
+        ).rows
+
+    def address(self) -> str:
+        path = os.path.realpath(self.session.driver.hook.get_database())
+        return f"duckdb://{quote(path)}"
+
+    def complete(self, parts: list[str]) -> tuple[str | None, str | None, str]:
+        """Names ignore letter case here, so take the spelling of whatever exists already."""
+        schemas = {
+            (catalog.lower(), schema.lower()): (catalog, schema)
+            for catalog, schema in self.session.quiet("SELECT database_name, schema_name FROM duckdb_schemas()").rows
+        }
+        catalog, schema, name = super().complete(parts)
+        wanted = (str(catalog).lower(), str(schema).lower())
+        if len(parts) == 2 and wanted not in schemas:
+            wanted = (parts[0].lower(), "main")
+        catalog, schema = schemas.get(wanted, (catalog, schema))
+        stored = self._ask("table_name", "duckdb_tables()", TableName(catalog, str(schema), name))
+        return catalog, schema, stored[0][0] if stored else name
+
+    def _ask(self, what: str, function: str, table: TableName, by: str = "table_name") -> Sequence[Any]:
+        catalog, schema, name = (self.values.literal(str(p)) for p in (table.catalog, table.schema, table.name))
+        return self.session.quiet(
+            f"SELECT {what} FROM {function} WHERE lower(database_name) = lower({catalog}) "
+            f"AND lower(schema_name) = lower({schema}) AND lower({by}) = lower({name})"
+        ).rows
+
+    def describe(self, table: TableName) -> Table | None:
+        found = self._ask("index_count, comment", "duckdb_tables()", table)
+        if not found:
+            if self._ask("1", "duckdb_views()", table, by="view_name"):
+                raise not_a_table("view")
+            return None
+        [(indexes, comment)] = found
+        described = "column_index, column_name, data_type, column_default, is_generated, comment"
+        columns = tuple(
+            Column(name, self.values.type(type_), default or ("generated" if computed else None), computed, note)
+            for _, name, type_, default, computed, note in sorted(self._ask(described, "duckdb_columns()", table))
+        )
+        constrained = bool(indexes or self._ask("1", "duckdb_triggers()", table))
+        # A column named rowid hides the real one.
+        locator = audit.ROW_ID if any(column.name.lower() == "rowid" for column in columns) else "rowid"
+        return Table(table, columns, locator, constrained, comment)
+
+    def describe_select(self, relation: str) -> list[Column]:
+        reply = self.session.quiet(f"DESCRIBE {relation}", "Read the SELECT's columns")
+        return [Column(name, self.values.type(type_)) for name, type_, *_ in reply.rows]
+
+    def dependents(self, table: Table) -> list[Dependent]:
+        name = table.name
+        indexes = self._ask("'index ' || index_name, sql", "duckdb_indexes()", name)
+        triggers = self._ask("'trigger ' || trigger_name", "duckdb_triggers()", name)
+        constraints = self._ask("constraint_type, constraint_text", "duckdb_constraints()", name)
+        return [
+            *(Dependent(*row) for row in (*indexes, *triggers)),
+            *(Dependent(f"constraint {text}") for kind, text in constraints if kind != "NOT NULL"),
+            *(Dependent(f"view {view}") for view in self._views_reading(name)),
+        ]
+
+    def _views_reading(self, table: TableName) -> list[str]:
+        # DuckDB records no dependency for a view, so read the text of those that mention the name.
+        views = self.session.quiet(
+            "SELECT schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal "
+            f"AND contains(lower(replace(sql, '\"\"', '\"')), lower({self.values.literal(table.name)}))"
+        ).rows
+        return [
+            f"{schema}.{view}"
+            for schema, view, sql in views
+            if not (read := tables_in(sql, self.sqlglot)) or any(self._means(name, schema, table) for name in read)
+        ]
+
+    def _means(self, written: str, in_schema: str, table: TableName) -> bool:
+        if len(name_parts(written)) == 1:
+            nearby = self.resolve(f"{self.values.quote(in_schema)}.{written}")
+            if self._ask("1", "duckdb_columns()", nearby):
+                return nearby == table
+        return self.resolve(written) == table
+
+    def count_distinct(self, relation: str, expressions: Sequence[str]) -> str:
+        counted = expressions[0] if len(expressions) == 1 else f"hash({', '.join(expressions)})"
+        return f"SELECT COUNT(DISTINCT {counted}) FROM {relation} AS s"
+
+    def _sequence(self, table: TableName) -> str:
+        return f"_etl_craft_row_id_{digest(table.name.lower())}"
+
+    def _new_sequence(self, table: TableName, start: int = 1) -> str:
+        """Create a sequence for row ids, and spell its next value."""
+        # The default leaves out the catalog, whose name changes with the file's.
+        taken = {name for (name,) in self.session.quiet("SELECT sequence_name FROM duckdb_sequences()").rows}
+        name = next(name for n in itertools.count(1) if (name := f"{self._sequence(table)}_{n}") not in taken)
+        self.session.write("Create a sequence", f"CREATE SEQUENCE {self.spell_schema(table)}.{name} START {start}")
+        return f"nextval({self.values.literal(f'{self.values.quote(table.schema)}.{name}')})"
+
+    def define_row_id(self, table: TableName) -> str:
+        return f"{audit.ROW_ID} BIGINT DEFAULT {self._new_sequence(table)}"
+
+    def add_row_ids(self, table: Table) -> None:
+        name = self.spell(table.name)
+        if not table.get(audit.ROW_ID):
+            self.session.write("Add row_id", f"ALTER TABLE {name} ADD COLUMN {self.define_row_id(table.name)}")
+            return
+        [(start,)] = self.session.quiet(f"SELECT COALESCE(MAX(row_id), 0) + 1 FROM {name}").rows
+        default = self._new_sequence(table.name, start)
+        self.session.write("Number new rows", f"ALTER TABLE {name} ALTER row_id SET DEFAULT {default}")
+
+    def drop_table(self, table: Table) -> None:
+        super().drop_table(table)
+        row_id = table.get(audit.ROW_ID)
+        if row_id and (ours := re.search(r"_etl_craft_row_id_\w+", row_id.default or "")):
+            self.session.write("Drop its sequence", f"DROP SEQUENCE {self.spell_schema(table.name)}.{ours[0]}")
+
+    def insert(self, table: Table, rows: Rows) -> int:
+        # nextval() would hold the whole insert to one thread, so number the rows and then catch it up.
+        next_id = table[audit.ROW_ID].default or ""
+        if "_etl_craft_row_id_" not in next_id or self.session.control.dry_run:
+            return super().insert(table, rows)
+        [(first,)] = self.session.quiet(f"SELECT {next_id}").rows
+        numbered = {**rows.values, audit.ROW_ID: f"{first - 1} + ROW_NUMBER() OVER ()"}
+        inserted = super().insert(table, replace(rows, values=numbered))
+        self.session.quiet(f"SELECT MAX({next_id}) FROM range({inserted} - 1)")
+        return inserted
+
+    def update(self, table: Table, rows: Rows) -> int | None:
+        if table.constrained or table.locator != "rowid":
+            return super().update(table, rows)
+        # An UPDATE rewrites every block of each column that it touches. Moving the rows writes only them.
+        kept = {c.name: f"t.{self.values.quote(c.name)}" for c in table.columns if not c.computed}
+        joined = f"{self.spell(table.name)} AS t, {rows.relation}"
+        super().insert(table, Rows(rows.step, joined, rows.count, self.located(table, rows), kept | dict(rows.values)))
+        return self.delete(table, replace(rows, step="Remove their old copies"))

@@ -1,0 +1,174 @@
+"""Names, literals, types and comparisons in standard SQL. A warehouse overrides what it spells otherwise."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import ClassVar
+
+from sqlalchemy.engine.default import DefaultDialect
+from sqlalchemy.sql.compiler import IdentifierPreparer
+
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.schema import EXACT_NUMBERS, POINTS_IN_TIME, Column, Kind, SqlType
+
+_KINDS = {
+    Kind.TEXT: ("text", "varchar", "char", "character", "character varying"),
+    Kind.DECIMAL: ("decimal", "numeric"),
+    Kind.FLOAT: ("real", "float", "double", "double precision"),
+    Kind.BOOLEAN: ("boolean",),
+    Kind.DATE: ("date",),
+    Kind.TIMESTAMP: ("timestamp", "timestamp without time zone"),
+    Kind.INSTANT: ("timestamp with time zone",),
+    Kind.BINARY: ("bytea", "blob", "varbinary"),
+    Kind.JSON: ("json", "jsonb"),
+}
+# Digits that an integer type may need. Each type holds every type with fewer.
+_INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "mediumint": 7, "int": 10, "integer": 10, "bigint": 19}
+_TYPE_ARGUMENTS = re.compile(r"\((\d+)(?:,\s*(-?\d+))?\)")
+
+
+class Values(ABC):
+    """Spells expressions. It sends nothing."""
+
+    # "named", or SQLAlchemy doubles every % in a name.
+    preparer: ClassVar[IdentifierPreparer] = DefaultDialect(paramstyle="named").identifier_preparer
+    own_kinds: ClassVar[dict[str, Kind]] = {}
+    text_type: ClassVar[str] = "varchar"
+    time_type: ClassVar[str] = "timestamp(6) with time zone"
+    widest_decimal: ClassVar[str] = "decimal(38, 18)"
+
+    def quote(self, name: str) -> str:
+        return self.preparer.quote_identifier(name)
+
+    def literal(self, text: str) -> str:
+        if "\0" in text:
+            raise DefinitionError(f"{text!r} holds a NUL character, which SQL cannot. Remove it.")
+        return "'" + text.replace("'", "''") + "'"
+
+    def moment(self, time: datetime, to: SqlType) -> str:
+        """Spell a time for a column of the given type. A type without a zone holds UTC."""
+        text = time.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+        return self.cast(f"'{text}{'+00:00' if to.kind is Kind.INSTANT else ''}'", to)
+
+    def type(self, sql: str, collation: str | None = None, *, loose: bool = False) -> SqlType:
+        """Read a type as the warehouse's catalog writes it."""
+        name = _TYPE_ARGUMENTS.sub("", sql).lower()
+        arguments = _TYPE_ARGUMENTS.search(sql)
+        size, scale = (int(arguments[1]), int(arguments[2] or 0)) if arguments else (None, None)
+        kind = self.own_kinds.get(name) or next((k for k in _KINDS if name in _KINDS[k]), Kind.OTHER)
+        if name in _INTEGER_DIGITS:
+            kind, size, scale = Kind.INTEGER, _INTEGER_DIGITS[name], 0
+        elif kind is Kind.INTEGER:
+            size, scale = None, 0
+        elif kind is Kind.DECIMAL and size is not None:
+            size -= scale or 0
+        elif kind in (Kind.TIMESTAMP, Kind.INSTANT):
+            size, scale = None, size
+        return SqlType(sql, kind, size, scale, collation, loose)
+
+    def storable(self, source: SqlType) -> SqlType:
+        """Return the nearest type to a SELECT's that a table can hold."""
+        return self.type(self.text_type) if source.kind is Kind.NULL else source
+
+    def roomy(self, columns: Sequence[Column]) -> list[Column]:
+        """Widen new columns whose size the warehouse took from one SELECT's literals."""
+        return list(columns)
+
+    def label_type(self, width: int) -> SqlType:
+        """Choose the type of an audit column that holds text."""
+        return self.type(self.text_type)
+
+    def cast(self, value: str, to: SqlType) -> str:
+        return f"CAST({value} AS {to.sql})"
+
+    def convert(self, value: str, source: SqlType, to: SqlType) -> str:
+        """Spell a value as a column of another type would store it, whatever the session's time zone."""
+        if source.sql == to.sql:
+            return value
+        if source.kind is Kind.INSTANT and to.kind in (Kind.DATE, Kind.TIMESTAMP):
+            value = self.utc_clock(value)
+        elif source.kind in (Kind.DATE, Kind.TIMESTAMP) and to.kind is Kind.INSTANT:
+            value = self.utc_instant(value)
+        return self.cast(value, to)
+
+    def utc_clock(self, instant: str) -> str:
+        return f"({instant} AT TIME ZONE 'UTC')"
+
+    def utc_instant(self, clock: str) -> str:
+        return f"(CAST({clock} AS timestamp) AT TIME ZONE 'UTC')"
+
+    def loses(self, value: str, source: SqlType, to: SqlType) -> str | None:
+        """Spell a condition for values that conversion would cut or round; None if it never does."""
+        if source.sql == to.sql or source.kind is Kind.NULL or _always_fits(source, to):
+            return None
+        if to.kind is Kind.TEXT:
+            return f"{self.length(self.as_text(value))} > {to.size}"
+        stored = self.convert(value, source, to)
+        if source.kind is Kind.TEXT and to.kind in (*EXACT_NUMBERS, *POINTS_IN_TIME):
+            widest = self._widest(to)
+            return self.differs(self.cast(value, widest), self.cast(stored, widest), widest)
+        if source.kind is Kind.TEXT or Kind.JSON in (source.kind, to.kind):
+            return f"{stored} IS NULL AND {value} IS NOT NULL"
+        return self.differs(self.convert(stored, to, source), value, source)
+
+    def _widest(self, like: SqlType) -> SqlType:
+        if like.kind in EXACT_NUMBERS:
+            return self.type(self.widest_decimal)
+        return self.type(self.time_type if like.kind is Kind.INSTANT else "timestamp(6)")
+
+    def length(self, text: str) -> str:
+        return f"LENGTH({text})"
+
+    def as_text(self, value: str) -> str:
+        return f"CAST({value} AS {self.text_type})"
+
+    def exact(self, value: str, of: SqlType) -> str:
+        """Spell a value so that it equals only itself, whatever its collation."""
+        return value
+
+    def differs(self, left: str, right: str, of: SqlType) -> str:
+        return f"{self.exact(left, of)} IS DISTINCT FROM {self.exact(right, of)}"
+
+    def is_not(self, value: str, constant: str) -> str:
+        """Spell inequality that also holds for NULL."""
+        return f"{value} IS DISTINCT FROM {constant}"
+
+    def same_key(self, left: str, right: str, of: SqlType) -> str:
+        """Spell exact equality in a way that an index can serve."""
+        if of.loose:
+            return f"{left} = {right} AND {self.exact(left, of)} = {self.exact(right, of)}"
+        return f"{left} = {right}"
+
+    def later(self, time: str, other: str) -> str:
+        """Spell the later of two times, of which `other` may be NULL."""
+        return f"CASE WHEN {other} > {time} THEN {other} ELSE {time} END"
+
+    @abstractmethod
+    def canonical(self, value: str, of: SqlType) -> str:
+        """Spell a value's text in the hash format, which docs/audit-columns.md defines."""
+
+    def concat(self, parts: Sequence[str]) -> str:
+        """Join text, skipping NULLs."""
+        return f"CONCAT({', '.join(parts)})"
+
+    def md5(self, text: str) -> str:
+        return f"MD5({text})"
+
+    def without_trailing_zeros(self, text_with_point: str) -> str:
+        return f"RTRIM(RTRIM({text_with_point}, '0'), '.')"
+
+
+def _always_fits(source: SqlType, to: SqlType) -> bool:
+    def within(small: int | None, large: int | None) -> bool:
+        return large is None or (small is not None and small <= large)
+
+    if to.kind is Kind.TEXT:
+        return to.size is None or (source.kind is Kind.TEXT and within(source.size, to.size))
+    if to.kind is Kind.INTEGER:
+        return source.kind is Kind.INTEGER and to.size is not None and within(source.size, to.size)
+    if to.kind is Kind.DECIMAL:
+        return source.kind in EXACT_NUMBERS and within(source.size, to.size) and within(source.scale, to.scale)
+    return False

@@ -1,0 +1,62 @@
+"""The ways a load fails. Every message gives the cause, then the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+
+class LoadError(AirflowException):
+    """A load failed and wrote nothing. Airflow retries it."""
+
+
+class DefinitionError(LoadError, AirflowFailException):
+    """The task, or its fit with the table, is wrong. A retry cannot help, so Airflow makes none."""
+
+
+class DataError(LoadError):
+    """The rows break a rule: a NULL or repeated key, a value that does not fit, a failed check."""
+
+
+class WarehouseError(LoadError):
+    """The warehouse refused a statement, or the connection broke."""
+
+
+class ConflictError(LoadError):
+    """Another writer got there first. The action starts again a few times before this reaches Airflow."""
+
+
+class LockTimeoutError(LoadError):
+    """Another load held the table for longer than ``lock_timeout``."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message
+            or "gave up waiting for a lock that another session holds. "
+            "Retry when that session has finished, or raise lock_timeout."
+        )
+
+
+class StoppedError(LoadError):
+    """The task was killed, cleared or marked while it ran."""
+
+
+@contextmanager
+def naming(action: str, table: object) -> Iterator[None]:
+    """Put the action and the table at the front of any `LoadError` raised inside."""
+    try:
+        yield
+    except LoadError as error:
+        error.args = (f"{action} {table}: {error}",)
+        raise
+
+
+def listed(names: Iterable[object]) -> str:
+    """Spell names for a message."""
+    return ", ".join(repr(name) for name in names)
+
+
+def rows_of(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

@@ -1,0 +1,170 @@
+"""Reading the operators' arguments, when the DAG is parsed and again once they are rendered."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from typing import Any, TypeAlias
+
+import pendulum
+
+from airflow_etl_craft import audit
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.shared import SharedOptions
+from airflow_etl_craft.sqltext import name_parts
+
+Columns: TypeAlias = str | Sequence[str]
+Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
+Reader: TypeAlias = Callable[[Any, str], Any]
+Shared: TypeAlias = bool | Mapping[str, Any] | SharedOptions | None
+
+_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_STARTS_LIKE_SQL = re.compile(r"(?i)\s*(\(|--|/\*|(select|with|from|values|table)\s)")
+
+
+def is_settled(value: Any) -> bool:
+    """Tell whether a value is final: free of templates, and of other tasks' results."""
+    if isinstance(value, str):
+        return "{{" not in value and "{%" not in value
+    if isinstance(value, SharedOptions):
+        return is_settled(value.serialize())
+    if isinstance(value, Mapping):
+        return all(map(is_settled, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(is_settled, value))
+    return not (callable(value) or hasattr(value, "resolve"))
+
+
+def is_sql_file(sql: Any) -> bool:
+    return isinstance(sql, str) and sql.lower().endswith(".sql") and not _STARTS_LIKE_SQL.match(sql)
+
+
+def text(value: Any, argument: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise DefinitionError(f"{argument} is {value!r}. Give it some text.")
+    return value
+
+
+def flag(value: Any, argument: str) -> bool:
+    """Read a boolean, which a template turns into text."""
+    word = str(value).strip().lower()
+    if word not in _WORDS:
+        raise DefinitionError(f"{argument} is {value!r}. Make it True or False.")
+    return _WORDS[word]
+
+
+def columns(value: Any, argument: str) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not names or not all(isinstance(n, str) and n for n in names):
+        raise DefinitionError(f"{argument} is {value!r}. Give it a column name, or a list of them.")
+    return list(names)
+
+
+def moment(value: Any, argument: str) -> datetime:
+    """Read a time. One without a zone is in UTC."""
+    try:
+        parsed = pendulum.parse(value.isoformat() if isinstance(value, date) else value.strip(), exact=True)
+    except (ValueError, AttributeError):
+        parsed = None
+    if isinstance(parsed, datetime):
+        return parsed
+    if isinstance(parsed, date):
+        return pendulum.datetime(parsed.year, parsed.month, parsed.day)
+    raise DefinitionError(f"{argument} is {value!r}. Give it a date or a time, such as '2027-01-04T06:00:00Z'.")
+
+
+def seconds(value: Any, argument: str) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or not number >= 0:
+        raise DefinitionError(f"{argument} is {value!r}. Give it a timedelta, or a number of seconds.")
+    return min(float(number), timedelta(days=24).total_seconds())
+
+
+def fraction(value: Any, argument: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise DefinitionError(f"{argument} is {value!r}. Give it a number from 0 to 1.")
+    return float(value)
+
+
+def conditions(value: Any, argument: str) -> dict[str, str]:
+    if not isinstance(value or {}, Mapping):
+        raise DefinitionError(f"{argument} is {value!r}. Give it a dict of names and SQL conditions.")
+    return {str(name): text(sql, f"check {name!r}") for name, sql in (value or {}).items()}
+
+
+def parameters(value: Any, argument: str) -> Parameters:
+    if value is not None and not isinstance(value, Mapping | list | tuple):
+        raise DefinitionError(f"{argument} is a {type(value).__name__}. Give it a dict or a list.")
+    return value
+
+
+def properties(value: Any, argument: str) -> dict[str, Any]:
+    if not isinstance(value or {}, Mapping):
+        raise DefinitionError(f"{argument} is {value!r}. Give it a dict, such as {{'format': 'PARQUET'}}.")
+    return dict(value or {})
+
+
+def loader(value: Any, argument: str) -> ActionName:
+    if str(value).upper() not in audit.LOADERS:
+        raise DefinitionError(f"{argument} is {value!r}. Choose from {', '.join(audit.LOADERS)}.")
+    return ActionName(str(value).upper())
+
+
+def shared(value: Any, argument: str = "shared") -> SharedOptions | bool | None:
+    """Read ``shared=``: the options, False for "owns the whole table", or None for "not declared"."""
+    if value is None:
+        return None
+    if not isinstance(value, Mapping | SharedOptions):
+        return flag(value, argument) and SharedOptions()
+    given = value.serialize() if isinstance(value, SharedOptions) else dict(value)
+    if unknown := [name for name in given if name not in SharedOptions.template_fields]:
+        raise DefinitionError(f"{argument} has no option {unknown[0]!r}. It takes column, writer_id and where.")
+    try:
+        options = SharedOptions(**{name: None if v is None else str(v) for name, v in given.items()})  # type: ignore[arg-type]
+    except ValueError as error:
+        raise DefinitionError(str(error)) from None
+    if options.column.lower() in audit.ALL_COLUMNS:
+        raise DefinitionError(f"{argument} names the audit column {options.column!r}. Choose another column.")
+    if len(options.writer_id or "") > audit.WRITER_ID_WIDTH:
+        raise DefinitionError(f"writer_id is longer than {audit.WRITER_ID_WIDTH} characters. Shorten it.")
+    return options
+
+
+def table(value: Any, argument: str) -> str:
+    name_parts(text(value, argument))
+    return str(value)
+
+
+def optional(read: Reader) -> Reader:
+    return lambda value, argument: None if value is None else read(value, argument)
+
+
+READERS: dict[str, Reader] = {
+    "allow_empty": flag,
+    "allow_stale": flag,
+    "checks": conditions,
+    "conn_id": text,
+    "count_target": flag,
+    "dedupe_order": optional(columns),
+    "delete_missing": flag,
+    "delete_when": optional(text),
+    "dry_run": flag,
+    "effective_at": optional(moment),
+    "full_refresh": flag,
+    "hard_delete": flag,
+    "lock_timeout": seconds,
+    "max_missing": fraction,
+    "merge_compare_columns": optional(columns),
+    "merge_key": columns,
+    "parameters": parameters,
+    "preserve_target": flag,
+    "schema_evolution": flag,
+    "sequence_column": optional(text),
+    "setup_for": optional(loader),
+    "shared": shared,
+    "sql": text,
+    "table": table,
+    "table_properties": properties,
+}

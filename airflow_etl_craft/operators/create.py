@@ -1,0 +1,77 @@
+"""CreateTableOperator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from airflow_etl_craft.actions.base import Action, Job
+from airflow_etl_craft.actions.create import Create
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.operators.arguments import Parameters
+from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
+from airflow_etl_craft.operators.peers import Peers
+from airflow_etl_craft.result import Result
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+RECEIPT_KEY = "created_table"
+
+
+def receipt(job: Job) -> dict[str, Any]:
+    """Say what a create made, for drop's gate."""
+    dry_run = job.db.session.control.dry_run
+    return {"conn_id": job.conn_id, "database": job.database, "table": str(job.table), "dry_run": dry_run}
+
+
+class CreateTableOperator(SqlActionOperator):
+    """Replace a table, shape and rows, with the result of a SELECT. A failure leaves the old one.
+
+    :param sql: the SELECT, or the path of a ``.sql`` file. Templated.
+    :param parameters: values for the driver to bind into the SELECT. Templated.
+    :param allow_empty: if False, a SELECT with no rows fails the task.
+    :param checks: named SQL conditions that every source row must meet. Templated.
+    :param table_properties: Iceberg properties such as ``partitioning``; ignored elsewhere. Templated.
+    :param shared: pass False to replace a table that holds another DAG's rows.
+
+    `SqlActionOperator` describes the other arguments.
+    """
+
+    action = ActionName.CREATE_TABLE
+    template_fields: Sequence[str] = (*SELECT_FIELDS, "checks", "table_properties")
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        table: str,
+        sql: str,
+        parameters: Parameters = None,
+        allow_empty: bool = True,
+        checks: Mapping[str, str] | None = None,
+        table_properties: Mapping[str, Any] | None = None,
+        shared: Literal[False] | None = None,
+        dry_run: bool | str = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
+        self.accept(locals())
+        if shared not in (None, False):
+            raise DefinitionError(
+                f"{self.action} {table}: create replaces the whole table, so it cannot share it. "
+                "Use SetupTableOperator and OverwriteTableOperator, or pass shared=None."
+            )
+
+    def build(self, job: Job, context: Context, peers: Peers) -> Action:
+        return Create(
+            job,
+            source=self.source(job.db),
+            checks=self.read_checks(job.db),
+            **self.read_all("allow_empty", "table_properties"),
+        )
+
+    def report(self, job: Job, result: Result, context: Context) -> None:
+        context["ti"].xcom_push(RECEIPT_KEY, receipt(job))
+        super().report(job, result, context)

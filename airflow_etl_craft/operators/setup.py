@@ -1,0 +1,96 @@
+"""SetupTableOperator, and how it learns what the table's writers need."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from airflow_etl_craft import audit
+from airflow_etl_craft.actions.base import Action, Job
+from airflow_etl_craft.actions.setup import Setup
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.operators.arguments import Columns, Parameters, Shared
+from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
+from airflow_etl_craft.operators.peers import UNKNOWN, Peers
+from airflow_etl_craft.operators.sharing import owning, refuse_mixed_sharing
+from airflow_etl_craft.ownership import Ownership
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class SetupTableOperator(SqlActionOperator):
+    """Create a table, empty, from a SELECT's columns and its writer's audit columns. Leave an existing one.
+
+    :param sql: the SELECT, or the path of a ``.sql`` file. It is read for its columns, not run. Templated.
+    :param parameters: values for the driver to bind into the SELECT. Templated.
+    :param setup_for: the action that will load the table, such as ``"SCD2_MERGE"``.
+    :param merge_key: the key to index.
+    :param shared: how the table is shared. Templated.
+    :param table_properties: Iceberg properties such as ``partitioning``; ignored elsewhere. Templated.
+
+    ``setup_for``, ``merge_key`` and ``shared`` default to those of the DAG's tasks that write the table.
+    `SqlActionOperator` describes the other arguments.
+    """
+
+    action = ActionName.SETUP_TABLE
+    template_fields: Sequence[str] = (*SELECT_FIELDS, "shared", "table_properties")
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        table: str,
+        sql: str,
+        parameters: Parameters = None,
+        setup_for: str | None = None,
+        merge_key: Columns | None = None,
+        shared: Shared = None,
+        table_properties: Mapping[str, Any] | None = None,
+        dry_run: bool | str = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
+        self.accept(locals())
+
+    def ownership(self, db: Dialect, peers: Peers) -> Ownership:
+        declared = [peers.me] if peers.me.shared is not None else []
+        loaders = [peer for peer in peers.writers if peer.action in audit.LOADERS]
+        refuse_mixed_sharing([*declared, *peers.writers])
+        known = [peer for peer in (*declared, *loaders) if peer.shared is not UNKNOWN]
+        if loaders and not known:
+            raise DefinitionError(
+                f"the shared= of task {loaders[0].task_id!r} depends on a task that has not run yet. "
+                "Pass shared= to the setup too, or run the setup after that task."
+            )
+        options = known[0].options if known else None
+        return owning(db, replace(options, writer_id=None), []) if options else Ownership()
+
+    def build(self, job: Job, context: Context, peers: Peers) -> Action:
+        given = self.read("merge_key")
+        keys = [given] if given else [peer.merge_key for peer in peers.writers if peer.merge_key]
+        return Setup(
+            job,
+            source=self.source(job.db),
+            writer=self.read("setup_for") or _writer(peers),
+            merge_keys=list(dict.fromkeys(map(tuple, keys))),
+            table_properties=self.read("table_properties"),
+        )
+
+
+def _writer(peers: Peers) -> ActionName:
+    actions = {peer.task_id: peer.action for peer in peers.writers if peer.action in audit.LOADERS}
+    if not actions:
+        raise DefinitionError(
+            "no overwrite, append or merge task of this DAG writes this table on this connection. "
+            f"Add one, or pass setup_for, one of {', '.join(audit.LOADERS)}."
+        )
+    if len(set(actions.values())) > 1:
+        found = ", ".join(f"{task_id!r} ({action})" for task_id, action in actions.items())
+        raise DefinitionError(
+            f"the table's writers need different audit columns: {found}. Give each its own table, or pass setup_for."
+        )
+    return next(iter(actions.values()))

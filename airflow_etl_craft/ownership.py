@@ -1,0 +1,138 @@
+"""Which rows of a table are a task's own. Actions use an `Ownership` without knowing its kind."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+
+from airflow_etl_craft.audit import ADOPTED, TaskRun, writer_column
+from airflow_etl_craft.dialects.base import Claim
+from airflow_etl_craft.dialects.values import Values
+from airflow_etl_craft.dialects.writes import EVERY_ROW
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.schema import Column, Table, find_column
+from airflow_etl_craft.sqltext import Condition
+
+
+class Ownership:
+    """The whole table, as with ``shared=False``. The other kinds narrow it."""
+
+    column: str | None = None  # the writer column that the table needs
+    mark = ""  # ends the task_run_id of every row written
+    trespass = ""  # what to say when rows are off limits
+
+    @property
+    def claim(self) -> Claim:
+        """What to lock."""
+        return Claim()
+
+    def rows(self, values: Values, table: Table) -> str:
+        """Spell the condition that the writer's rows meet."""
+        return EVERY_ROW
+
+    def stamps(self, values: Values) -> dict[str, str]:
+        """Spell the columns that make a new row the writer's."""
+        return {}
+
+    def source_rules(self) -> dict[str, str]:
+        """Spell conditions that every source row must meet, each under the words for breaking it."""
+        return {}
+
+    def off_limits(self, values: Values, run: TaskRun, *, clearing: bool) -> str | None:
+        """Spell a condition for rows that `rows` takes in, but which someone else has written."""
+        return None
+
+    def lookup_columns(self, columns: list[Column]) -> list[Column]:
+        """Choose the columns whose index finds the writer's rows."""
+        return []
+
+    def check_table(self, table: Table) -> None:
+        """Refuse a table that is shared in another way."""
+        found = writer_column(table)
+        if found and found.lower() != (self.column or "").lower():
+            raise DefinitionError(
+                f"the table is shared through its writer column {found!r}, and this task does not use that "
+                f"column, so it could erase other writers' rows. Load it with shared={{'column': {found!r}}}."
+            )
+
+
+class Undeclared(Ownership):
+    """The whole table, by default: it may not clear away what others have written."""
+
+    trespass = "Declare shared= on every writer of the table, or pass shared=False if this task owns all of it."
+
+    def off_limits(self, values: Values, run: TaskRun, *, clearing: bool) -> str | None:
+        if not clearing:
+            return None
+        if run.map_index < 0:
+            return _other_dag(values, run)
+        # Instances whose table comes from another task can only be told apart by their rows.
+        this_run, this_task = values.literal(run.run_id), values.literal(run.id)
+        return f"({_other_dag(values, run)} OR pipeline_run_id = {this_run} AND task_run_id <> {this_task})"
+
+
+class ByColumn(Ownership):
+    """The rows whose writer column holds the writer's id."""
+
+    def __init__(self, column: str, writer_id: str) -> None:
+        self.column: str = column
+        self.writer_id = writer_id
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(writer=f"id {self.writer_id}")
+
+    def rows(self, values: Values, table: Table) -> str:
+        column = table[self.column]
+        return values.same_key(values.quote(column.name), values.literal(self.writer_id), column.type)
+
+    def stamps(self, values: Values) -> dict[str, str]:
+        return {self.column: values.literal(self.writer_id)}
+
+    def lookup_columns(self, columns: list[Column]) -> list[Column]:
+        return [column for column in columns if column.name.lower() == self.column.lower()]
+
+
+@dataclass
+class ByCondition(Ownership):
+    """The rows that match a condition.
+
+    Another DAG's condition is out of sight, so each row carries a mark of the condition that it was
+    written under. That shows when two DAGs' conditions overlap.
+    """
+
+    where: Condition
+    rivals: dict[str, Condition]  # the DAG's other writers, by task
+
+    trespass = (
+        "They were written under a different where, which overlaps this one. "
+        "Make the two conditions disjoint, or identical if they are one writer."
+    )
+
+    def __post_init__(self) -> None:
+        self.mark = f"{zlib.crc32(self.where.text.encode()):010d}"
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(writer=f"where {self.where.text}", may_overlap=not self.where.only_equalities)
+
+    def rows(self, values: Values, table: Table) -> str:
+        return self.where.sql
+
+    def source_rules(self) -> dict[str, str]:
+        rules = {f"outside this writer's where ({self.where.text})": self.where.sql}
+        for task, rival in self.rivals.items():
+            rules[f"inside the where of task {task} ({rival.text})"] = f"NOT COALESCE({rival.sql}, FALSE)"
+        return rules
+
+    def off_limits(self, values: Values, run: TaskRun, *, clearing: bool) -> str | None:
+        mark = f"SUBSTR(task_run_id, {len(run.id) + 1})"
+        return f"({_other_dag(values, run)} AND {mark} NOT IN ('', '{self.mark}'))"
+
+    def lookup_columns(self, columns: list[Column]) -> list[Column]:
+        named = (find_column(columns, word) for word in self.where.words)
+        return list(dict.fromkeys(column for column in named if column))
+
+
+def _other_dag(values: Values, run: TaskRun) -> str:
+    return f"pipeline_id NOT IN ({values.literal(run.dag_id)}, {values.literal(ADOPTED)})"

@@ -1,0 +1,14 @@
+"""What Airflow learns about this provider. It is read at every start, so it imports little."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def get_provider_info() -> dict[str, Any]:
+    return {
+        "package-name": "airflow-etl-craft",
+        "name": "ETL Craft",
+        "description": "Operators that turn a SELECT into a safe, repeatable table load.",
+        "cli": ["airflow_etl_craft.cli.commands"],
+    }

@@ -1,0 +1,106 @@
+"""Tables, columns and types, as a warehouse reports them."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from airflow_etl_craft.errors import DefinitionError, listed
+
+
+class Kind(Enum):
+    """The families of types that convert, compare and hash alike."""
+
+    TEXT = auto()
+    INTEGER = auto()
+    DECIMAL = auto()
+    FLOAT = auto()
+    BOOLEAN = auto()
+    DATE = auto()
+    TIMESTAMP = auto()
+    INSTANT = auto()  # a timestamp with a time zone
+    BINARY = auto()
+    JSON = auto()
+    NULL = auto()  # the type of a bare NULL
+    OTHER = auto()
+
+
+EXACT_NUMBERS = (Kind.INTEGER, Kind.DECIMAL)
+POINTS_IN_TIME = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+
+
+@dataclass(frozen=True)
+class SqlType:
+    sql: str
+    kind: Kind
+    size: int | None = None  # characters of text, or digits before the point; None is unlimited
+    scale: int | None = None  # digits after the point
+    collation: str | None = None
+    loose: bool = False  # whether = may equate different text, such as 'a' and 'A'
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: SqlType
+    default: str | None = None  # anything that fills the column when an INSERT leaves it out
+    computed: bool = False
+    comment: str | None = None
+
+
+@dataclass(frozen=True)
+class TableName:
+    catalog: str | None
+    schema: str
+    name: str
+    label: str = field(default="", compare=False)  # how a user would write it
+
+    def __str__(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True)
+class Table:
+    name: TableName
+    columns: tuple[Column, ...]
+    locator: str  # the quickest way back to a row within one load
+    constrained: bool = False  # whether keys or triggers make the order of writes matter
+    comment: str | None = None
+
+    def get(self, name: str) -> Column | None:
+        return find_column(self.columns, name)
+
+    def __getitem__(self, name: str) -> Column:
+        return pick_column(self.columns, name, argument="the load", among="the table")
+
+
+@dataclass(frozen=True)
+class Dependent:
+    """Something that dropping a table would remove or break."""
+
+    label: str  # such as "view dw.active_customer"
+    rebuild: str | None = None  # the statement that puts it on a new table, if there is one
+
+    @property
+    def is_view(self) -> bool:
+        return self.label.startswith("view ")
+
+
+def find_column(columns: Sequence[Column], name: str) -> Column | None:
+    """Match a name exactly, or else to the only column that differs from it in letter case alone."""
+    alike = [column for column in columns if column.name.lower() == name.lower()]
+    if len(alike) == 1:
+        return alike[0]
+    return next((column for column in alike if column.name == name), None)
+
+
+def pick_column(columns: Sequence[Column], name: str, *, argument: str, among: str) -> Column:
+    """Find the column that an argument names, with or without quotes, or say which one was meant."""
+    if column := find_column(columns, name) or find_column(columns, name.strip('"`')):
+        return column
+    names = [column.name for column in columns]
+    nearest = difflib.get_close_matches(name, names, n=1)
+    remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {listed(names)}."
+    raise DefinitionError(f"{argument} names {name!r}, which is not a column of {among}. {remedy}")

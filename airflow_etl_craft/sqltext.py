@@ -1,0 +1,179 @@
+"""Reading the SQL that users write. It is checked and cut at its ends, never rewritten."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from airflow_etl_craft.errors import DefinitionError
+
+# sqlglot is imported where it is used, so that parsing a DAG does not pay for it.
+if TYPE_CHECKING:
+    from sqlglot import exp
+    from sqlglot.tokenizer_core import Token
+
+_COMMAND = re.compile(
+    "ALTER|ATTACH|BEGIN|CALL|COMMIT|COPY|CREATE|DELETE|DO|DROP|GRANT|INSERT|MERGE|REPLACE|REVOKE|SET"
+    "|TRUNCATE|UPDATE|USE|VACUUM"
+)
+_WRITING_TOKENS = {"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"}
+_NAME_PART = re.compile(r'"(?:[^"\0]|"")+"|`(?:[^`\0]|``)+`|[\w$]+')
+_TABLE_NAME = re.compile(rf"\s*(?:(?:{_NAME_PART.pattern})\s*\.\s*){{0,2}}(?:{_NAME_PART.pattern})\s*")
+_DIRECTION = re.compile(r"(?is)(.*?)(?:\s+(ASC|DESC))?(?:\s+NULLS\s+(FIRST|LAST))?")
+_EQUALITY = r"(VAR|IDENTIFIER|DATE|YEAR) EQ (DATE |DASH )?(STRING|NUMBER)"
+
+
+@dataclass(frozen=True)
+class Select:
+    """One read-only statement, ready to stand in parentheses."""
+
+    text: str
+    parameters: Any
+    dialect: str
+
+    @classmethod
+    def read(cls, sql: str, parameters: Any, dialect: str) -> Select:
+        text = sql.removeprefix("\ufeff")
+        tokens = _tokens(text, dialect, "sql")
+        if tokens is None:
+            return cls(text.rstrip().rstrip(";"), parameters, dialect)
+        start, end = 0, len(text)
+        while tokens and _is(tokens[-1], "SEMICOLON"):
+            end = tokens.pop().start
+        while tokens and _is(tokens[0], "SEMICOLON"):
+            start = tokens.pop(0).end + 1
+        if not tokens:
+            raise DefinitionError("sql is empty. Give it a SELECT, or the name of a .sql file.")
+        _refuse_escape(tokens, "sql")
+        select = cls(text[start:end], parameters, dialect)
+        if select._writes(tokens):
+            raise DefinitionError("sql must only read. Give it a SELECT: the operator does the writing.")
+        return select
+
+    def tables(self) -> list[str]:
+        return tables_in(self.text, self.dialect)
+
+    def _writes(self, tokens: list[Token]) -> bool:
+        from sqlglot import exp
+
+        if _COMMAND.fullmatch(tokens[0].text.upper()):
+            return True
+        if not any(token.token_type.name in _WRITING_TOKENS for token in tokens):
+            return False
+        tree = _parse(self.text, self.dialect)
+        return bool(tree and tree.find(exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Into))
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A user's SQL condition, in parentheses that it cannot leave."""
+
+    text: str
+    sql: str
+    words: tuple[str, ...]  # every word that might name a column
+    only_equalities: bool  # such as "day = '2027-01-04' AND client = 7"
+
+    @classmethod
+    def read(cls, text: str, dialect: str, argument: str) -> Condition:
+        sql = f"({text}\n)" if "--" in text or "#" in text else f"({text})"
+        tokens = (_tokens(sql, dialect, argument) or [])[1:-1]
+        if not tokens:
+            raise DefinitionError(f"{argument} is not a SQL condition: {text!r}. Write it as after WHERE.")
+        _refuse_escape(tokens, argument)
+        shape = " ".join(token.token_type.name for token in tokens)
+        return cls(
+            text=" ".join(sql[token.start : token.end + 1] for token in tokens),
+            sql=sql,
+            words=tuple(token.text for token in tokens if not _is(token, "STRING")),
+            only_equalities=bool(re.fullmatch(rf"{_EQUALITY}( AND {_EQUALITY})*", shape)),
+        )
+
+
+def order_terms(text: str, dialect: str) -> list[str]:
+    """Spell an ORDER BY list so that NULLs come last on every warehouse, unless it says otherwise."""
+    sql = Condition.read(text, dialect, "dedupe_order").sql
+    tokens = (_tokens(sql, dialect, "dedupe_order") or [])[1:-1]
+    groups: list[list[Token]] = [[]]
+    for token, depth in zip(tokens, _depths(tokens), strict=True):
+        if _is(token, "COMMA") and depth == 0:
+            groups.append([])
+        else:
+            groups[-1].append(token)
+    terms = []
+    for group in groups:
+        term = _DIRECTION.fullmatch(sql[group[0].start : group[-1].end + 1]) if group else None
+        if not term or term[1].isdigit():
+            raise DefinitionError(f"dedupe_order is {text!r}. Name columns, as in 'updated_at DESC'.")
+        nulls = "DESC" if (term[3] or "").upper() == "FIRST" else "ASC"
+        terms += [f"({term[1]}) IS NULL {nulls}", f"{term[1]} {term[2] or 'ASC'}"]
+    return terms
+
+
+def name_parts(table: str) -> list[tuple[str, bool]]:
+    """Split a table name into one to three parts, each with whether it was quoted."""
+    if not _TABLE_NAME.fullmatch(table):
+        raise DefinitionError(
+            f"table {table!r} is not a name. Write name, schema.name or catalog.schema.name, "
+            "with quotes around any part that holds spaces or punctuation."
+        )
+    return [
+        (part[1:-1].replace(part[0] * 2, part[0]), True) if part[0] in '"`' else (part, False)
+        for part in _NAME_PART.findall(table)
+    ]
+
+
+def tables_in(sql: str, dialect: str) -> list[str]:
+    """Return the tables that a statement reads, as written. SQL that sqlglot cannot parse has none."""
+    from sqlglot import exp
+
+    tree = _parse(sql, dialect)
+    if tree is None:
+        return []
+    ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    names = (
+        ".".join(part.sql(dialect, comments=False) for part in table.parts)
+        for table in tree.find_all(exp.Table)
+        if isinstance(table.this, exp.Identifier) and (table.db or table.name.lower() not in ctes)
+    )
+    return [name for name in dict.fromkeys(names) if _TABLE_NAME.fullmatch(name)]
+
+
+def _tokens(text: str, dialect: str, argument: str) -> list[Token] | None:
+    import sqlglot
+
+    if "\0" in text:
+        raise DefinitionError(f"{argument} holds a NUL character. Remove it; save any file as UTF-8.")
+    try:
+        return sqlglot.tokenize(text, dialect)
+    except sqlglot.TokenError:
+        return None
+
+
+def _parse(text: str, dialect: str) -> exp.Expr | None:
+    import sqlglot
+
+    try:
+        return sqlglot.parse_one(text, dialect=dialect)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return None
+
+
+def _refuse_escape(tokens: list[Token], argument: str) -> None:
+    if any(_is(token, "SEMICOLON") for token in tokens):
+        raise DefinitionError(
+            f"{argument} holds more than one statement. Keep one, and give the others their own tasks."
+        )
+    depths = _depths(tokens)
+    if min(depths) < 0 or depths[-1] != 0:
+        raise DefinitionError(f"{argument} has unbalanced brackets. Close each one that it opens.")
+
+
+def _depths(tokens: list[Token]) -> list[int]:
+    steps = {"L_PAREN": 1, "R_PAREN": -1}
+    return list(accumulate(steps.get(token.token_type.name, 0) for token in tokens))
+
+
+def _is(token: Token, kind: str) -> bool:
+    return token.token_type.name == kind

@@ -1,0 +1,152 @@
+"""Run a DAG's load tasks in a test, with no scheduler and no Airflow database."""
+
+from __future__ import annotations
+
+import contextvars
+import copy
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import datetime
+from types import SimpleNamespace
+from typing import Any
+
+import pendulum
+from airflow.sdk.bases.operator import ExecutorSafeguard
+from airflow.sdk.definitions.param import process_params
+from airflow.sdk.execution_time.context import (
+    ConnectionAccessor,
+    MacrosAccessor,
+    OutletEventAccessors,
+    VariableAccessor,
+)
+from airflow.sdk.execution_time.timeout import timeout
+
+from airflow_etl_craft.operators.peers import expansion_of, expansions
+
+_RETURN_VALUE = "return_value"
+_SAME_AS_RUN_AFTER: Any = object()
+
+
+class LocalRun:
+    """One DAG run. It remembers its tasks' states and results, so drop's gate works.
+
+    Connections come from ``AIRFLOW_CONN_*`` environment variables.
+
+    :param run_id: by default a new one.
+    :param run_after: by default now. It also gives the logical date, ``ds`` and the data interval.
+    :param params: values as from the trigger form.
+    :param logical_date: another logical date, or None for a run that has none.
+    """
+
+    def __init__(
+        self,
+        run_id: str | None = None,
+        run_after: datetime | None = None,
+        params: Mapping[str, Any] | None = None,
+        *,
+        logical_date: datetime | None = _SAME_AS_RUN_AFTER,
+        data_interval: tuple[datetime, datetime] | None = None,
+    ) -> None:
+        self.run_id = run_id or f"local__{uuid.uuid4().hex}"
+        self.run_after = pendulum.instance(run_after) if run_after else pendulum.now("UTC")
+        self.params = dict(params or {})
+        self.logical_date = self.run_after if logical_date is _SAME_AS_RUN_AFTER else logical_date
+        self.data_interval = data_interval
+        self._instances: dict[tuple[str, str, int], _TaskInstance] = {}
+
+    def execute(self, task: Any, map_index: int | None = None) -> Any:
+        """Render a copy of a task, run it, and return its result. Running it again is a retry.
+
+        A mapped task runs the instance at `map_index`, or else all of them, returning a list.
+        """
+        task = getattr(task, "operator", task)  # a TaskFlow call gives its output
+        if not task.get_dag():
+            raise ValueError(f"Task {task.task_id!r} is in no DAG. Create it inside `with DAG(...)`.")
+        if map_index is None and (task.is_mapped or task.get_closest_mapped_task_group()):
+            instances = expansions(expansion_of(task), self._context(_TaskInstance(self, task, 0)))
+            return [self.execute(task, index) for index in range(len(instances))]
+        ti = _TaskInstance(self, task.prepare_for_execution(), -1 if map_index is None else map_index)
+        self._instances[ti.dag_id, ti.task_id, ti.map_index] = ti
+        try:
+            result = self._run(ti)
+        except BaseException:
+            ti.state = "failed"
+            raise
+        ti.xcoms |= {**(result if ti.task.multiple_outputs else {}), _RETURN_VALUE: result}
+        ti.state = "success"
+        return result
+
+    def _run(self, ti: _TaskInstance) -> Any:
+        context = self._context(ti)
+        ti.task.render_template_fields(context)  # this also puts a mapped task's instance in ti.task
+        task = ti.task
+        task.outlets = list(task.outlets)
+        sandbox = contextvars.copy_context()
+        sandbox.run(ExecutorSafeguard.tracker.set, task)
+        limit = task.execution_timeout
+        with timeout(limit.total_seconds()) if limit else nullcontext():
+            return sandbox.run(task.execute, context=context)
+
+    def _context(self, ti: _TaskInstance) -> Any:
+        start, end = self.data_interval or (self.logical_date, self.logical_date)
+        dates = {"logical_date": self.logical_date, "data_interval_start": start, "data_interval_end": end}
+        dag_run = SimpleNamespace(
+            dag_id=ti.dag_id, run_id=self.run_id, run_after=self.run_after, conf=self.params, **dates
+        )
+        context = {
+            "dag": ti.task.dag,
+            "dag_run": dag_run,
+            "run_id": self.run_id,
+            "task": ti.task,
+            "ti": ti,
+            "task_instance": ti,
+            "params": process_params(ti.task.dag, ti.task, copy.deepcopy(self.params), suppress_exception=False),
+            "macros": MacrosAccessor(),
+            "var": {"json": VariableAccessor(deserialize_json=True), "value": VariableAccessor(deserialize_json=False)},
+            "conn": ConnectionAccessor(),
+            "outlet_events": OutletEventAccessors(),
+        }
+        if (date := self.logical_date) is None:
+            return context
+        formats = {"ds": "%Y-%m-%d", "ds_nodash": "%Y%m%d", "ts_nodash": "%Y%m%dT%H%M%S"}
+        return context | dates | {name: date.strftime(f) for name, f in formats.items()} | {"ts": date.isoformat()}
+
+
+@dataclass
+class _TaskInstance:
+    """The part of Airflow's task instance that operators and templates use."""
+
+    run: LocalRun
+    task: Any
+    map_index: int
+
+    def __post_init__(self) -> None:
+        self.dag_id, self.task_id, self.run_id = self.task.dag_id, self.task.task_id, self.run.run_id
+        earlier = self.run._instances.get((self.dag_id, self.task_id, self.map_index))
+        self.try_number: int = earlier.try_number + 1 if earlier else 1
+        self.state = "running"
+        self.xcoms: dict[str, Any] = {}
+
+    def xcom_push(self, key: str, value: Any) -> None:
+        self.xcoms[key] = value
+
+    def xcom_pull(
+        self, task_ids: str | None = None, key: str = _RETURN_VALUE, map_indexes: int | None = None, default: Any = None
+    ) -> Any:
+        other = self.run._instances.get(
+            (self.dag_id, task_ids or self.task_id, -1 if map_indexes is None else map_indexes)
+        )
+        return other.xcoms.get(key, default) if other else default
+
+    def get_relevant_upstream_map_indexes(self, **_: Any) -> int:
+        return self.map_index
+
+    def get_task_states(self, *_: Any, **__: Any) -> dict[str, dict[str, str]]:
+        return {self.run_id: {self.task_id: self.state}}
+
+    def get_task_breadcrumbs(self, dag_id: str, run_id: str) -> Iterator[dict[str, Any]]:
+        for ti in list(self.run._instances.values()):
+            if ti.dag_id == dag_id and ti.state != "running":
+                yield {"task_id": ti.task_id, "map_index": ti.map_index, "state": ti.state}
