@@ -1,0 +1,133 @@
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+from airflow_etl_craft.errors import DataError, DefinitionError, LoadError
+from tests.support.tables import LOADERS, MERGES, Table
+
+every_loader = pytest.mark.parametrize("action", LOADERS)
+
+
+@every_loader
+def test_columns_match_by_name(t, wh, action):
+    t.set_up(action, wh.select([], id="integer", a="text", b="text"))
+    t.load(action, wh.select([("B", "A", 1)], b="text", a="text", id="integer"))
+    assert t.rows("id, a, b") == [(1, "A", "B")]
+
+
+@pytest.mark.parametrize("action", ["create", *LOADERS])
+def test_awkward_names_work(wh, action):
+    t = Table(wh, wh.quote("Order %s.x"))
+    names = ["order", "Total %", "userId", "größe", "a\"b`c'd", "s", "t"]
+    key = {"merge_key": ["order", "userId"]} if action in MERGES else {}
+    t.start(action, wh.select([range(7)], **dict.fromkeys(names, "integer")), **key)
+    t.load(action, wh.select([(0, 9, 2, 9, 9, 9, 9)], **dict.fromkeys(names, "integer")), **key)
+    kept = [tuple(range(7))] if action == "append" else []
+    assert t.live(action, ", ".join(map(wh.quote, names))) == [*kept, (0, 9, 2, 9, 9, 9, 9)]
+
+
+@pytest.mark.parametrize("argument", ["merge_key", "merge_compare_columns"])
+def test_a_misspelt_column_is_named_with_the_nearest(t, argument):
+    t.start("scd1", [(1, "a")])
+    with t.refuses(f"{argument} names 'vla'.*Did you mean 'val'", DefinitionError):
+        t.load("scd1", [(1, "b")], **{argument: "vla"})
+
+
+@every_loader
+def test_a_new_column_needs_schema_evolution(t, wh, action):
+    t.start(action, [(1, "a")])
+    wider = wh.select([(2, "b", 5)], id="integer", val="text", more="integer")
+    with t.refuses("returns 'more', which the table lacks.*schema_evolution=True", DefinitionError):
+        t.load(action, wider)
+    with t.refuses("checks failed"):
+        t.load(action, wider, schema_evolution=True, checks={"small": "more < 5"})
+    t.load(action, wider, schema_evolution=True)
+    assert t.rows("id, val, more") == [(1, "a", None), (2, "b", 5)][action == "overwrite" :]
+
+
+@pytest.mark.parametrize("action", ["overwrite", *MERGES])
+def test_a_missing_column_is_refused(t, action):
+    t.start(action, [(1, "a")])
+    with t.refuses("the SELECT lacks 'val'", DefinitionError):
+        t.load(action, "SELECT 1 AS id")
+
+
+@pytest.mark.needs("column_defaults")
+@every_loader
+def test_a_column_with_a_default_may_be_left_out(t, wh, action):
+    t.define(action, f"id integer, val {wh.type('text')}, origin varchar(9) DEFAULT 'default'")
+    t.load(action, [(1, "a")])
+    t.load(action, [(1, "b")])
+    assert t.live(action, "val, origin")[-1] == ("b", "default")
+
+
+@pytest.mark.parametrize("action", ["create", *LOADERS])
+def test_a_select_of_audit_columns_is_refused(t, action):
+    t.start(action, [(1, "a")])
+    with t.refuses(r"returns 'pipeline_run_id', .*'row_id'.*SELECT \*", DefinitionError):
+        t.load(action, f"SELECT * FROM {t.name}")
+
+
+def test_another_kind_of_tables_audit_names_are_ordinary_columns(t, wh):
+    select = wh.select([(1, "y", "z", "w")], id="integer", active_flag="text", valid_from="text", valid_to="text")
+    t.start("scd1", select)
+    t.load("delete", select)
+    assert t.rows("active_flag, valid_from, valid_to, delete_flag") == [("y", "z", "w", "Y")]
+
+
+@pytest.mark.parametrize("merge", MERGES)
+def test_a_table_set_up_from_literals_stores_exactly_or_refuses(t, merge):
+    t.set_up(merge, "SELECT 1 AS id, 'a' AS word, 1 AS n, NULL AS nothing")
+    with t.refuses("column 'n' is .* 1 row would be cut or rounded", DataError):
+        t.load(merge, "SELECT 1 AS id, 'abcdef' AS word, 1.25 AS n, 'x' AS nothing")
+    for _ in range(2):
+        t.load(merge, "SELECT 1 AS id, 'abcdef' AS word, 2.00 AS n, 'x' AS nothing")
+    assert t.rows("id, word, n, nothing") == [(1, "abcdef", 2, "x")]
+
+
+NOON = datetime(2027, 1, 4, 12)
+CONVERSIONS = {
+    # stored type: (selected type, a value that fits, as it is stored, a value that does not)
+    "decimal(5,1)": ("decimal(9,3)", 1.5, Decimal("1.5"), 1.55),
+    "decimal(4,1)": ("integer", 100, Decimal(100), 100_000),
+    "decimal(6,2)": ("text", "1.5", Decimal("1.5"), "1.555"),
+    "decimal(7,2)": ("double", 0.25, Decimal("0.25"), 0.125),
+    "integer": ("bigint", 7, 7, 2**40),
+    "bigint": ("text", "7", 7, "seven"),
+    "double": ("bigint", 7, 7.0, 2**60 + 1),
+    "date": ("timestamp", NOON.replace(hour=0), NOON.date(), NOON),
+}
+
+
+@pytest.mark.parametrize("stored_type", CONVERSIONS)
+def test_values_are_converted_but_never_cut(t, wh, stored_type):
+    selected_type, fitting, stored, misfit = CONVERSIONS[stored_type]
+    t.define("append", f"id integer, val {wh.type(stored_type)}")
+    t.load("append", wh.select([(1, fitting), (2, None)], id="integer", val=selected_type))
+    assert t.rows() == [(1, stored), (2, None)]
+    with t.refuses("column 'val' is", DataError):
+        t.load("append", wh.select([(3, fitting), (4, misfit)], id="integer", val=selected_type))
+
+
+def test_text_is_never_cut(t, wh):
+    t.define("scd1", "id integer, val varchar(3)")
+    try:
+        t.load("scd1", [(1, "abc "), (2, "abcdef")])
+        expected = [(1, "abc "), (2, "abcdef")]  # this warehouse keeps no length
+    except LoadError as error:
+        expected = [] if "column 'val'" in str(error) and "2 rows would be cut" in str(error) else error
+    assert t.rows() == expected
+
+
+def test_a_delete_key_is_not_rounded_onto_another_row(t):
+    t.start("scd1", [(2, "a")])
+    with t.refuses("column 'id'"):
+        t.load("delete", "SELECT 1.9 AS id")
+
+
+def test_times_convert_in_utc_whatever_the_session(t, wh):
+    t.set_up("append", wh.select([], a="instant", b="timestamp", c="instant"))
+    row = (NOON, NOON.replace(tzinfo=UTC), date(2027, 1, 4))
+    t.load("append", wh.select([row], a="timestamp", b="instant", c="date"), **wh.in_tokyo())
+    assert t.rows("a, b, c") == [(row[1], row[1], row[1].replace(hour=0))]
