@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
+from urllib.parse import quote
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.dialects.values import Values
@@ -110,6 +111,10 @@ class Dialect(ABC):
     @abstractmethod
     def address(self) -> str:
         """Return the scheme and authority of this warehouse's asset URIs."""
+
+    def uri(self, table: TableName) -> str:
+        parts = (part for part in (table.catalog, table.schema, table.name) if part)
+        return "/".join([self.address(), *(quote(part, safe="") for part in parts)])
 
     # The catalog
 

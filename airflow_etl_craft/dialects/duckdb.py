@@ -70,9 +70,7 @@ class DuckDBDriver(Driver):
     def send(self, sql: str, parameters: Any) -> Reply:
         # Not through cursor(), which would be a second connection.
         rows = self.connection.execute(sql, parameters).fetchall()
-        if rows and [column[0] for column in self.connection.description] == ["Count"]:
-            return Reply(count=rows[0][0])
-        return Reply(rows=rows)
+        return Reply(rows) if sql.startswith(("SELECT", "DESCRIBE")) or not rows else Reply(count=rows[0][0])
 
     def cancel(self) -> None:
         self.connection.interrupt()

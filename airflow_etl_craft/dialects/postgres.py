@@ -212,7 +212,9 @@ class Postgres(Dialect):
     def add_row_ids(self, table: Table) -> None:
         name = self.spell(table.name)
         if not table.get(audit.ROW_ID):
-            self.session.write("Add row_id", f"ALTER TABLE {name} ADD {self.define_row_id(table.name)}")
+            # An identity cannot be added to a table that has partitions.
+            definition = self.row_id_definition if table.locator == "ctid" else "bigserial"
+            self.session.write("Add row_id", f"ALTER TABLE {name} ADD row_id {definition}")
             return
         [(start,)] = self.session.quiet(f"SELECT COALESCE(MAX(row_id), 0) + 1 FROM {name}").rows
         self.session.write(

@@ -1,0 +1,76 @@
+"""Expressions and types in Trino, narrowed to what Iceberg stores."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from airflow_etl_craft.dialects.values import Values
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.schema import Kind, SqlType
+
+# Applied inside arrays, maps and rows too.
+_AS_ICEBERG_STORES = {
+    r"\b(var)?char\(\d+\)|\b(json|unknown)(?=[,)]|$)": "varchar",
+    r"\b(tinyint|smallint)(?=[,)]|$)": "integer",
+    r"\b(time|timestamp)\([0-5]\)": r"\1(6)",
+}
+
+
+class TrinoValues(Values):
+    own_kinds: ClassVar = {"unknown": Kind.NULL}
+
+    def type(self, sql: str, collation: str | None = None, *, loose: bool = False) -> SqlType:
+        return super().type(sql.replace(", ", ","))
+
+    def storable(self, source: SqlType) -> SqlType:
+        if re.search(r"\btime(stamp)?\(([7-9]|1\d)\)", source.sql):
+            raise DefinitionError(f"Iceberg would round {source.sql} to microseconds. Cast it in the SELECT.")
+        sql = source.sql
+        for pattern, stored in _AS_ICEBERG_STORES.items():
+            sql = re.sub(pattern, stored, sql)
+        return self.type(sql)
+
+    def convert(self, value: str, source: SqlType, to: SqlType) -> str:
+        if source.kind is Kind.JSON and to.kind is Kind.TEXT:
+            return f"json_format({value})"
+        return super().convert(value, source, to)
+
+    def utc_clock(self, instant: str) -> str:
+        return f"CAST({instant} AT TIME ZONE 'UTC' AS timestamp(6))"
+
+    def utc_instant(self, clock: str) -> str:
+        return f"with_timezone(CAST({clock} AS timestamp(6)), 'UTC')"
+
+    def canonical(self, value: str, of: SqlType) -> str:
+        match of.kind:
+            case Kind.DECIMAL | Kind.TIMESTAMP if of.scale:
+                return self.without_trailing_zeros(self.as_text(value))
+            case Kind.INSTANT:
+                return self.without_trailing_zeros(self.as_text(self.utc_clock(value)))
+            case Kind.BOOLEAN:
+                return self.as_text(f"CAST({value} AS integer)")
+            case Kind.BINARY:
+                return f"lower(to_hex({value}))"
+            case Kind.OTHER if of.sql.startswith(("array", "map", "row")):
+                # JSON has no place for some types, which therefore go as text.
+                plain = re.sub(r"\b(time(stamp)?\(6\)( with time zone)?|uuid)(?=[,)])", "varchar", of.sql)
+                return f"json_format(CAST(CAST({value} AS {plain}) AS json))"
+        return self.as_text(value)
+
+    def concat(self, parts: Sequence[str]) -> str:
+        return f"concat_ws('', {', '.join(parts)})"
+
+    def md5(self, text: str) -> str:
+        return f"lower(to_hex(md5(to_utf8({text}))))"
+
+    def property(self, name: str, value: Any) -> str:
+        """Spell the value of a table property."""
+        if isinstance(value, str) and name.lower() in ("partitioning", "sorted_by"):
+            value = [value]
+        if isinstance(value, Mapping):
+            return f"MAP({self.property('', list(value))}, {self.property('', list(value.values()))})"
+        if isinstance(value, list | tuple):
+            return f"ARRAY[{', '.join(self.property('', item) for item in value)}]"
+        return str(value) if isinstance(value, int | float) else self.literal(str(value))
