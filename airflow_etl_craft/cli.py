@@ -67,7 +67,7 @@ def adopt(args: argparse.Namespace) -> None:
             dialect = dialect_for(connection.conn_type, args.database)
             hook = connection.get_hook(hook_params={"database": args.database, "schema": args.database})
             with dialect.connect(hook, Control(_printing_log(args.dry_run), args.dry_run)) as db:
-                owner = owning(db, options, []) if options else Ownership()  # type: ignore[arg-type]
+                owner = owning(db, options) if options else Ownership()  # type: ignore[arg-type]
                 run = audit.TaskRun(audit.ADOPTED, "adopt", audit.ADOPTED, audit.load_time())
                 job = Job(db, args.conn_id, db.resolve(args.table), run, owner)
                 result = Adopt(job, writer=writer, merge_key=args.merge_key or ()).execute()

@@ -97,12 +97,14 @@ class ByColumn(Ownership):
 class ByCondition(Ownership):
     """The rows that match a condition.
 
-    Another DAG's condition is out of sight, so each row carries a mark of the condition that it was
-    written under. That shows when two DAGs' conditions overlap.
+    Another DAG's condition is out of sight, and so is what a template gave in another run. So each row
+    carries a mark of the condition and the task that wrote it, which shows when conditions overlap.
     """
 
     where: Condition
-    rivals: dict[str, Condition]  # the DAG's other writers, by task
+    task_id: str
+    rivals: dict[str, Condition]  # the untemplated conditions of the DAG's other writers, by task
+    other_tasks: set[str]  # that load the table in this DAG
 
     trespass = (
         "They were written under a different where, which overlaps this one. "
@@ -110,7 +112,7 @@ class ByCondition(Ownership):
     )
 
     def __post_init__(self) -> None:
-        self.mark = f"{zlib.crc32(self.where.text.encode()):010d}"
+        self.mark = _digits(self.where.text) + _digits(self.task_id)
 
     @property
     def claim(self) -> Claim:
@@ -126,8 +128,9 @@ class ByCondition(Ownership):
         return rules
 
     def off_limits(self, values: Values, run: TaskRun, *, clearing: bool) -> str | None:
-        mark = f"SUBSTR(task_run_id, {len(run.id) + 1})"
-        return f"({_other_dag(values, run)} AND {mark} NOT IN ('', '{self.mark}'))"
+        where, task = (f"SUBSTR(task_run_id, {len(run.id) + start}, 6)" for start in (1, 7))
+        others = [_other_dag(values, run), *(f"{task} = '{_digits(name)}'" for name in sorted(self.other_tasks))]
+        return f"({where} NOT IN ('', '{_digits(self.where.text)}') AND ({' OR '.join(others)}))"
 
     def lookup_columns(self, columns: list[Column]) -> list[Column]:
         named = (find_column(columns, word) for word in self.where.words)
@@ -136,3 +139,7 @@ class ByCondition(Ownership):
 
 def _other_dag(values: Values, run: TaskRun) -> str:
     return f"pipeline_id NOT IN ({values.literal(run.dag_id)}, {values.literal(ADOPTED)})"
+
+
+def _digits(text: str) -> str:
+    return f"{zlib.crc32(text.encode()) % 1_000_000:06}"

@@ -23,7 +23,7 @@ from airflow.sdk.execution_time.context import (
 )
 from airflow.sdk.execution_time.timeout import timeout
 
-from airflow_etl_craft.operators.peers import expansion_of, expansions
+from airflow_etl_craft.operators.mapping import expansion_of, expansions
 
 _RETURN_VALUE = "return_value"
 _SAME_AS_RUN_AFTER: Any = object()

@@ -41,7 +41,7 @@ class Load(SelectAction):
 
     def admit(self, fit: Fit, *, clearing: bool, key: Key | None = None) -> None:
         """Make every check that comes before comparing or writing."""
-        self.source.check(self.checks, key)
+        self.source.check(self.checks, key and Key(self.db, [fit.pairs[column] for column in key.columns]))
         fit.refuse_loss()
         fit.refuse_others_rows()
         self.db.source_is_read(self.job.table, self.claim)
@@ -85,6 +85,6 @@ class Append(Load):
     full_refresh: bool = False
 
     def apply(self) -> Result:
-        # Up to ten digits of an ownership mark may follow the id.
-        batch = f"task_run_id BETWEEN '{self.job.run.id}' AND '{self.job.run.id}9999999999'"
+        # Twelve digits of an ownership mark may follow the id.
+        batch = f"task_run_id BETWEEN '{self.job.run.id}' AND '{self.job.run.id}999999999999'"
         return self.replace(EVERY_ROW if self.full_refresh else batch, complete=False)

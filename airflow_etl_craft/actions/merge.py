@@ -98,7 +98,8 @@ class Merge(Load):
     def _compare(self) -> tuple[Judged, int]:
         """Give each key one verdict. Return them, and the number of source rows."""
         picks_rows = bool(self.dedupe_order or self.sequence or self.preserve_target)
-        if picks_rows:
+        # Where a lost race is routine, keep the SELECT's rows for the next attempt.
+        if picks_rows or not self.db.has_transactions:
             self.source.stage()
         comparison = self.comparison()
         key = comparison.match_on

@@ -134,7 +134,7 @@ class Target:
             name = self.db.spell(self.table.name)
             query = f"SELECT pipeline_id FROM {name} WHERE {self.own} AND {off_limits} LIMIT 1"
             for (dag_id,) in self.db.session.step("Look for other writers' rows", query).rows:
-                writer = "another task of this run" if dag_id == self.job.run.dag_id else f"DAG {dag_id!r}"
+                writer = "another task of this DAG" if dag_id == self.job.run.dag_id else f"DAG {dag_id!r}"
                 raise DefinitionError(f"this would remove rows that {writer} wrote. {self.job.owner.trespass}")
 
     @property

@@ -107,7 +107,7 @@ class Rules:
     def admit(self, judged: Judged) -> Judged:
         if count := judged.count(Verdict.OFF_LIMITS):
             trespass = self.target.job.owner.trespass
-            raise DefinitionError(f"this would change {rows_of(count)} that another DAG wrote. {trespass}")
+            raise DefinitionError(f"this would change {rows_of(count)} that another writer wrote. {trespass}")
         return judged
 
     def warn_of_stale(self, count: int) -> None:

@@ -106,6 +106,12 @@ def properties(value: Any, argument: str) -> dict[str, Any]:
     return dict(value or {})
 
 
+def announcement(value: Any, argument: str) -> str:
+    if value not in ("always", "changes", "never"):
+        raise DefinitionError(f"{argument} is {value!r}. Choose from 'always', 'changes' and 'never'.")
+    return str(value)
+
+
 def loader(value: Any, argument: str) -> ActionName:
     if str(value).upper() not in audit.LOADERS:
         raise DefinitionError(f"{argument} is {value!r}. Choose from {', '.join(audit.LOADERS)}.")
@@ -144,6 +150,7 @@ def optional(read: Reader) -> Reader:
 READERS: dict[str, Reader] = {
     "allow_empty": flag,
     "allow_stale": flag,
+    "announce": announcement,
     "checks": conditions,
     "conn_id": text,
     "count_target": flag,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 from airflow.sdk import BaseHook
@@ -13,6 +14,7 @@ from jinja2 import TemplateNotFound
 
 from airflow_etl_craft.actions.base import Action, Job
 from airflow_etl_craft.actions.source import Source
+from airflow_etl_craft.assets import announce
 from airflow_etl_craft.audit import ActionName, TaskRun
 from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.dialects.base import Dialect
@@ -29,6 +31,7 @@ from airflow_etl_craft.sqltext import Condition, Select
 
 if TYPE_CHECKING:
     import jinja2
+    from airflow.providers.openlineage.extractors import OperatorLineage
     from airflow.sdk import Context
 
 
@@ -41,6 +44,7 @@ class SqlActionOperator(BaseSQLOperator):
     :param dry_run: run the SELECT and every check, log the writes, and change nothing. Templated.
     :param count_target: count the whole table afterwards, for ``target_rows``.
     :param lock_timeout: how long to wait for another load of the same rows.
+    :param announce: when a load makes an asset event: "always", only on "changes", or "never".
     """
 
     action: ClassVar[ActionName]
@@ -55,6 +59,9 @@ class SqlActionOperator(BaseSQLOperator):
     sql: str
     parameters: Parameters
     shared: Shared
+    # Set while it runs
+    _stop: threading.Event | None = None
+    _lineage: OperatorLineage[Any, Any] | None = None
 
     def __init__(
         self,
@@ -64,11 +71,11 @@ class SqlActionOperator(BaseSQLOperator):
         dry_run: bool | str = False,
         count_target: bool = True,
         lock_timeout: timedelta | float = timedelta(hours=1),
+        announce: Literal["always", "changes", "never"] = "always",
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, **kwargs)
         self.multiple_outputs = True  # so that task.output["inserted_rows"] works
-        self._stop: threading.Event | None = None
         self.accept(locals())
 
     def accept(self, given: Mapping[str, Any]) -> None:
@@ -125,7 +132,30 @@ class SqlActionOperator(BaseSQLOperator):
         return result.as_dict()
 
     def report(self, job: Job, result: Result, context: Context) -> None:
-        """Tell the rest of Airflow what was done."""
+        """Tell the rest of Airflow what was done. The load has landed, so nothing here may fail it."""
+        try:
+            if self.action in (ActionName.SETUP_TABLE, ActionName.DROP_TABLE):
+                self.outlets = [] if result.dry_run else self.outlets
+            else:
+                announce(self, job, result, context["outlet_events"], when=self.read("announce"))
+        except ValueError as error:
+            self.log.warning("Airflow refuses this table's asset, so the load is not announced: %s", error)
+        try:
+            # The provider's listener is loaded only where OpenLineage is switched on.
+            if "airflow.providers.openlineage.plugins.listener" in sys.modules:
+                from airflow_etl_craft.lineage import lineage_of
+
+                self._lineage = lineage_of(job, result)
+        except Exception as error:
+            self.log.warning("Lineage could not be gathered: %s", error)
+
+    def get_openlineage_facets_on_start(self) -> OperatorLineage[Any, Any]:
+        from airflow.providers.openlineage.extractors import OperatorLineage
+
+        return OperatorLineage()
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> OperatorLineage[Any, Any]:
+        return self._lineage or self.get_openlineage_facets_on_start()
 
     def on_kill(self) -> None:
         self._stop_signal().set()

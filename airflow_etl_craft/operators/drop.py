@@ -11,7 +11,7 @@ from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.operators.base import SqlActionOperator
 from airflow_etl_craft.operators.create import RECEIPT_KEY, receipt
-from airflow_etl_craft.operators.peers import Peers
+from airflow_etl_craft.operators.peers import Peers, action_of
 from airflow_etl_craft.ownership import Ownership
 
 if TYPE_CHECKING:
@@ -37,11 +37,7 @@ class DropTableOperator(SqlActionOperator):
         return Drop(job)
 
     def _pass_gate(self, job: Job, ti: Any, peers: Peers) -> None:
-        creates = {
-            task.task_id
-            for task in self.dag.tasks
-            if getattr(task.operator_class, "action", None) is ActionName.CREATE_TABLE
-        }
+        creates = {task.task_id for task in self.dag.tasks if action_of(task) is ActionName.CREATE_TABLE}
         expected = {peer.task_id for peer in peers.writers} & creates
         states = {
             (crumb["task_id"], crumb["map_index"]): crumb["state"]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -17,6 +17,7 @@ from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.operators import arguments
+from airflow_etl_craft.operators.mapping import Expansion, expansion_of, expansions
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.shared import SharedOptions
 from airflow_etl_craft.sqltext import name_parts
@@ -67,31 +68,37 @@ class Peers:
     @cached_property
     def writers(self) -> list[Peer]:
         """Every other task or instance that changes the table's rows."""
-        found = []
-        for task in self.operator.dag.tasks:
-            action = getattr(task.operator_class, "action", None)
-            if isinstance(action, ActionName) and action not in (
-                ActionName.SETUP_TABLE,
-                ActionName.DROP_TABLE,
-            ):
-                found += [
-                    instance.as_peer(action)
-                    for instance in _instances(task, self.operator, self.context)
-                    if (task.task_id, instance.map_index) != (self.me.task_id, self.me.map_index)
-                    and not (task.task_id == self.me.task_id and instance.map_index < 0)
-                    and self._is_here(instance)
-                ]
-        return found
+        return [
+            instance.as_peer()
+            for task in self.operator.dag.tasks
+            if action_of(task) not in (None, ActionName.SETUP_TABLE, ActionName.DROP_TABLE)
+            for instance in self._instances(task)
+            if (task.task_id, instance.map_index) != (self.me.task_id, self.me.map_index) and self._is_here(instance)
+        ]
 
-    def _is_here(self, instance: _Instance) -> bool:
-        table = instance.get("table")
+    def _instances(self, task: Any) -> Iterator[_Instance]:
+        given = _arguments_of(task)
+        if not (task.is_mapped or task.get_closest_mapped_task_group()):
+            yield _Instance(task, -1, given, {}, self)
+        elif not (isinstance(table := given.get("table"), str) and arguments.is_settled(table)) or self._is_named(
+            table
+        ):
+            for index, (literal, final) in enumerate(_mapped_arguments(task, given, self.context)):
+                yield _Instance(task, index, {**given, **literal}, final, self)
+
+    def _is_named(self, table: object) -> bool:
         try:
             if not isinstance(table, str) or name_parts(table)[-1][0].lower() != self.table.name.lower():
                 return False
-            same_connection = all(instance.get(f) == getattr(self.operator, f) for f in ("conn_id", "database"))
-            return same_connection and self.db.resolve(table) == self.table
+            return self.db.resolve(table) == self.table
         except DefinitionError:
             return False  # that task's own run will say what is wrong with its name
+
+    def _is_here(self, instance: _Instance) -> bool:
+        connection = ("conn_id", "database")
+        return all(instance.get(f) == getattr(self.operator, f) for f in connection) and self._is_named(
+            instance.get("table")
+        )
 
 
 @dataclass
@@ -102,8 +109,7 @@ class _Instance:
     map_index: int
     given: Mapping[str, Any]
     final: Mapping[str, Any]  # values that came out of an XCom, which are never templates
-    renderer: SqlActionOperator
-    context: Context
+    peers: Peers
 
     def get(self, name: str) -> Any:
         value = self.final[name] if name in self.final else self.given.get(name)
@@ -112,25 +118,19 @@ class _Instance:
         if self.task.get_closest_mapped_task_group() and any(XComArg.iter_xcom_references(value)):
             return UNKNOWN
         try:
-            return self.renderer.render_template(value, self._own_context)
+            return self.peers.operator.render_template(value, self._own_context)
         except Exception:  # it needs something that this task cannot see yet
             return UNKNOWN
 
     @cached_property
     def _own_context(self) -> Any:
-        params = process_params(self.task.dag, self.task, self.context["dag_run"].conf, suppress_exception=True)
-        expanded = {**self.given, **self.final}.get("params") if self.task.is_mapped else None
-        ti = _OtherTaskInstance(self.context["ti"], task_id=self.task.task_id, map_index=self.map_index)
-        task = SimpleNamespace(**{**self.given, **self.final, "task_id": self.task.task_id})
-        return {
-            **self.context,
-            "task": task,
-            "ti": ti,
-            "task_instance": ti,
-            "params": {**params, **(expanded or {})},
-        }
+        context, own = self.peers.context, {**self.given, **self.final, "task_id": self.task.task_id}
+        params = process_params(self.task.dag, self.task, context["dag_run"].conf, suppress_exception=True)
+        params.update(own.get("params", {}) if self.task.is_mapped else {})
+        ti = _OtherTaskInstance(context["ti"], task_id=self.task.task_id, map_index=self.map_index)
+        return {**context, "task": SimpleNamespace(**own), "ti": ti, "task_instance": ti, "params": params}
 
-    def as_peer(self, action: ActionName) -> Peer:
+    def as_peer(self) -> Peer:
         shared, merge_key = self.get("shared"), self.get("merge_key")
         try:
             shared = shared if shared is UNKNOWN else arguments.shared(shared)
@@ -138,7 +138,7 @@ class _Instance:
         except DefinitionError as error:
             raise DefinitionError(f"in task {self.task.task_id!r}, which writes this table, {error}") from None
         templated = "shared" not in self.final and not arguments.is_settled(self.given.get("shared"))
-        return Peer(self.task.task_id, self.map_index, action, shared, templated, merge_key)
+        return Peer(self.task.task_id, self.map_index, self.task.operator_class.action, shared, templated, merge_key)
 
 
 class _OtherTaskInstance:
@@ -149,50 +149,32 @@ class _OtherTaskInstance:
         return getattr(self._ti, name)
 
 
-def _instances(task: Any, renderer: SqlActionOperator, context: Context) -> Iterator[_Instance]:
-    group = task.get_closest_mapped_task_group()
-    if not (task.is_mapped or group):
-        yield _Instance(task, -1, vars(task), {}, renderer, context)
-        return
-    given = {**task.dag.default_args, **_group_defaults(task), **task.partial_kwargs} if task.is_mapped else vars(task)
+def action_of(task: Any) -> ActionName | None:
+    action = getattr(task.operator_class, "action", None)
+    return action if isinstance(action, ActionName) else None
+
+
+def _arguments_of(task: Any) -> Mapping[str, Any]:
+    if not task.is_mapped:
+        return dict(vars(task))
+    # Until it runs, a mapped task holds only the default_args that every operator takes.
+    defaults = {**task.dag.default_args, **(task.task_group.default_args if task.task_group else {})}
+    return {**{name: value for name, value in defaults.items() if name != "params"}, **task.partial_kwargs}
+
+
+def _mapped_arguments(task: Any, given: Mapping[str, Any], context: Context) -> Iterator[Expansion]:
+    """Yield what each instance adds to a task's arguments. There is always one, if need be of unknowns."""
     spec = expansion_of(task)
-    try:
+    expanded = []
+    with suppress(Exception):  # the task that it expands over has not run yet
         expanded = expansions(spec, context)
-    except Exception:  # the task that it expands over has not run yet
-        unknown = dict.fromkeys(spec if isinstance(spec, Mapping) else ("shared",), UNKNOWN)
-        expanded = [({}, {name: UNKNOWN for name in unknown if name not in given or not task.is_mapped})]
-    for index, (literal, final) in enumerate(expanded):
+    mapped = spec if isinstance(spec, Mapping) else {"shared"} - set(given)
+    for literal, final in expanded or [({}, dict.fromkeys(mapped, UNKNOWN))]:
         if not task.is_mapped:
             # A mapped group's arguments reach its tasks by reference, and are not rendered.
-            values = {**literal, **final}
-            references = {name: value for name, value in given.items() if isinstance(value, MappedArgument)}
-            literal, final = {}, {name: values.get(value._key, UNKNOWN) for name, value in references.items()}
+            references = {name: value._key for name, value in given.items() if isinstance(value, MappedArgument)}
+            yield {}, {name: (literal | final).get(key, UNKNOWN) for name, key in references.items()}
         elif hasattr(task, "op_kwargs_expand_input"):
-            literal, final = {"op_kwargs": {**given["op_kwargs"], **literal, **final}}, {}
-        yield _Instance(task, index, {**given, **literal}, final, renderer, context)
-
-
-def _group_defaults(task: Any) -> Mapping[str, Any]:
-    return task.task_group.default_args if task.task_group else {}
-
-
-def expansion_of(task: Any) -> Any:
-    """Return what a mapped task, or the mapped group around a task, expands over."""
-    if task.is_mapped:
-        return getattr(task, "op_kwargs_expand_input", task.expand_input).value
-    return task.get_closest_mapped_task_group()._expand_input.value
-
-
-def expansions(spec: Any, context: Any) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    """List each instance's arguments in map order: those written in the DAG, and those from XComs."""
-    if isinstance(spec, XComArg):
-        return [({}, dict(kwargs)) for kwargs in spec.resolve(context)]
-    if not isinstance(spec, Mapping):
-        return [({}, dict(k.resolve(context))) if isinstance(k, XComArg) else (dict(k), {}) for k in spec]
-    choices = [value.resolve(context) if isinstance(value, XComArg) else value for value in spec.values()]
-    instances = []
-    for chosen in itertools.product(*(c.items() if isinstance(c, Mapping) else c for c in choices)):
-        named = dict(zip(spec, chosen, strict=True))
-        final = {name: named.pop(name) for name in spec if isinstance(spec[name], XComArg)}
-        instances.append((named, final))
-    return instances
+            yield {"op_kwargs": {**given["op_kwargs"], **literal, **final}}, {}
+        else:
+            yield literal, final

@@ -67,7 +67,7 @@ class SetupTableOperator(SqlActionOperator):
                 "Pass shared= to the setup too, or run the setup after that task."
             )
         options = known[0].options if known else None
-        return owning(db, replace(options, writer_id=None), []) if options else Ownership()
+        return owning(db, replace(options, writer_id=None)) if options else Ownership()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         given = self.read("merge_key")

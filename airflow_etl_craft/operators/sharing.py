@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_etl_craft import audit
@@ -30,10 +31,12 @@ def ownership_of(db: Dialect, peers: Peers) -> Ownership:
         options = _with_default_id(options, peers)
     if clears:
         _refuse_twin_instances(me, peers.writers)
-    return owning(db, options, peers.writers)
+    # A delete names its keys, so it may reach across its own DAG's partitions, as to expire old days.
+    rivals = [peer for peer in peers.writers if peer.action in audit.LOADERS and me.action in audit.LOADERS]
+    return owning(db, options, me.task_id, rivals)
 
 
-def owning(db: Dialect, options: SharedOptions, others: list[Peer]) -> Ownership:
+def owning(db: Dialect, options: SharedOptions, task_id: str = "", others: Sequence[Peer] = ()) -> Ownership:
     if options.where is None:
         db.check_name(options.column)
         return ByColumn(options.column, options.writer_id or audit.ADOPTED)
@@ -41,9 +44,10 @@ def owning(db: Dialect, options: SharedOptions, others: list[Peer]) -> Ownership
     rivals = {
         str(peer): Condition.read(peer.options.where, db.sqlglot, f"the where of task {peer}")
         for peer in others
-        if peer.action in audit.LOADERS and peer.options and peer.options.where and not peer.shared_is_templated
+        if peer.options and peer.options.where and not peer.shared_is_templated
     }
-    return ByCondition(where, {name: rival for name, rival in rivals.items() if rival.text != where.text})
+    rivals = {name: rival for name, rival in rivals.items() if rival.text != where.text}
+    return ByCondition(where, task_id, rivals, {peer.task_id for peer in others} - {task_id})
 
 
 def refuse_mixed_sharing(writers: list[Peer]) -> None:

@@ -1,0 +1,1 @@
+"""The Loads tab in Airflow's UI."""
