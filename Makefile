@@ -1,0 +1,58 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Two test processes; those that share a real Airflow stay together.
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
+
+.PHONY: demo ui test test-thorough test-oldest lint bench clean
+
+demo: .venv-demo/.installed  ## Run the airports DAG through Airflow on DuckDB
+	@.venv-demo/bin/python dags_examples/demo/run.py
+
+ui: .venv-demo/.installed  ## The demo, then Airflow's UI on 127.0.0.1:8080
+	@.venv-demo/bin/python dags_examples/demo/run.py --ui
+
+test: $(VENV)/.installed  ## Every suite, with a seeded part of the slow ones on the slower warehouses
+	$(PYTEST) $(ARGS)
+
+test-thorough: $(VENV)/.installed  ## Every test on every warehouse, and a long run of the state machine
+	ETL_CRAFT_EXAMPLES=$${ETL_CRAFT_EXAMPLES:-100} $(PYTEST) --thorough --timeout 0 $(ARGS)
+
+test-oldest: .venv-oldest/.installed  ## The quick tests on the oldest supported Airflow
+	.venv-oldest/bin/pytest -n 2 tests/unit tests/conformance --warehouses duckdb,postgres -m "not sampled" $(ARGS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.installed .bench/dbt/.installed .bench/sqlmesh/.installed  ## See docs/performance.md
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf $(VENV) .venv-demo .venv-oldest .bench .demo build dist
+
+# $(call environment,requirements) makes the folder of the target a virtual environment.
+INSTALL ?= $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+define environment
+	@echo "Installing into $(@D), which takes a minute or two the first time..."
+	@$(PYTHON) -m venv $(@D)
+	@$(INSTALL) $(1)
+endef
+
+$(VENV)/.installed: setup.cfg
+	$(call environment,--editable '.[dev]')
+	@$(INSTALL) --editable '.[mysql]' >/dev/null 2>&1 || echo "mysqlclient did not build; it needs libmariadb-dev."
+	@touch $@
+
+.venv-demo/.installed: setup.cfg
+	$(call environment,--editable '.[duckdb]')
+	@touch $@
+
+.venv-oldest/.installed: setup.cfg
+	$(call environment,--editable '.[dev]' 'apache-airflow==3.2.0')
+	@touch $@
+
+.bench/%/.installed: benchmarks/requirements-%.txt
+	$(call environment,--requirement $<)
+	@touch $@
