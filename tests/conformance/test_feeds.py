@@ -59,8 +59,8 @@ def test_scd2_slots_late_rows_into_history(t, wh):
     }
     assert versions(t) == [(1, "a", 1, 2, "NN"), (1, "b", 2, 4, "NN"), (1, "D", 4, 4, "NY"), (1, "f", 6, None, "YN")]
     ids = t.rows("valid_from, row_id")
-    assert feed(t, "scd2", (1, "d", 4), (1, "D", 6)) == {"updated": 1, "deleted": 1}
-    assert versions(t) == [(1, "a", 1, 2, "NN"), (1, "b", 2, 4, "NN"), (1, "d", 4, 6, "NN"), (1, "D", 6, 6, "NY")]
+    assert feed(t, "scd2", (1, "e", 4), (1, "D", 6)) == {"updated": 1, "deleted": 1}
+    assert versions(t) == [(1, "a", 1, 2, "NN"), (1, "b", 2, 4, "NN"), (1, "e", 4, 6, "NN"), (1, "D", 6, 6, "NY")]
     assert t.rows("valid_from, row_id") == ids
 
 

@@ -160,6 +160,19 @@ def test_a_row_inside_another_writers_where_is_refused(t):
         run_of(1).execute(wide)
 
 
+def test_a_templated_where_may_not_take_another_tasks_rows_but_a_delete_may(t):
+    dag = DAG("dag")
+    by_id = t.task("overwrite", [(1, "a")], dag, "by_id", shared={"where": "id = {{ params.id }}"})
+    by_val = t.task("overwrite", [], dag, "by_val", shared={"where": "val = '{{ params.val }}'"})
+    expire = t.task("delete", [(1, None)], dag, shared={"where": "id < 5"}, hard_delete=True)
+    t.set_up("overwrite")
+    run_of(1, params={"id": 1, "val": "z"}).execute(by_id)
+    later = run_of(2, params={"id": 2, "val": "a"})
+    with t.refuses("another task of this DAG wrote.*different where", DefinitionError):
+        later.execute(by_val)
+    assert counts(later.execute(expire)) == {"deleted": 1}
+
+
 def test_a_second_dags_overlapping_where_may_not_touch_the_firsts_rows(t):
     t.start("scd1", [(7, "a")], shared={"where": "id = 7"})
     for action, arguments in (("scd1", {}), ("scd1", {"full_refresh": True}), ("overwrite", {}), ("delete", {})):

@@ -85,6 +85,8 @@ class Home:
 def stop_all(folder):
     """End the process groups that were started in a folder."""
     groups = [int(marker.stem) for marker in Path(folder).glob("**/*.started")]
+    for marker in Path(folder).glob("**/*.started"):
+        marker.unlink()
     for how in (signal.SIGQUIT, signal.SIGKILL):  # SIGQUIT lets PostgreSQL end its own children
         for group in groups:
             with suppress(ProcessLookupError):

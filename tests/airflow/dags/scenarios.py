@@ -1,0 +1,127 @@
+"""DAGs that the tests drive through a real scheduler."""
+
+from datetime import timedelta
+
+import pendulum
+from airflow.providers.openlineage.utils.selective_enable import enable_lineage
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Asset, task, task_group
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_etl_craft import SharedOptions
+from airflow_etl_craft.operators import (
+    AppendTableOperator,
+    CreateTableOperator,
+    DropTableOperator,
+    OverwriteTableOperator,
+    Scd1MergeOperator,
+    Scd2MergeOperator,
+    SetupTableOperator,
+)
+
+ROWS = "SELECT * FROM (VALUES {{ params.rows }}) AS v (id, val)"
+# Waits for as long as a test holds advisory lock 42.
+HELD = "SELECT {{ ti.try_number }} AS id, pg_advisory_xact_lock_shared(42)::text AS val"
+
+
+def scenario(name, sql, **arguments):
+    defaults = {"conn_id": "warehouse", "table": f"live.{name}", "sql": sql, "retry_delay": timedelta(0)}
+    return DAG(name, default_args=defaults | arguments.pop("default_args", {}), **arguments)
+
+
+def fail_the_first_try(context, *_):
+    if context["ti"].try_number == 1:
+        raise RuntimeError("failing on purpose")
+
+
+with scenario("retried", "SELECT generate_series(1, {{ ti.try_number + 1 }}) AS id"):
+    append = AppendTableOperator(task_id="append", retries=1, post_execute=fail_the_first_try)
+
+    @task
+    def downstream(inserted):
+        return inserted
+
+    SetupTableOperator(task_id="setup") >> append
+    downstream(append.output["inserted_rows"])
+
+with scenario("history", ROWS, params={"rows": "(1, 'a')"}):
+    SetupTableOperator(task_id="setup") >> Scd2MergeOperator(task_id="merge", merge_key="id", delete_missing=True)
+    SetupTableOperator(task_id="setup_log", table="live.log") >> AppendTableOperator(task_id="log", table="live.log")
+
+with scenario(
+    "backfilled",
+    "SELECT 1 AS id, '{{ ds }}' AS val UNION ALL SELECT {{ ds_nodash }}, 'own'",
+    schedule="@daily",
+    start_date=pendulum.datetime(2025, 1, 1),
+    end_date=pendulum.datetime(2025, 1, 5),
+):
+    SetupTableOperator(task_id="setup") >> Scd2MergeOperator(task_id="merge", merge_key="id", effective_at="{{ ds }}")
+
+with scenario("held", HELD):
+    SetupTableOperator(task_id="setup") >> AppendTableOperator(task_id="append")
+
+with scenario("timed_out", HELD):
+    CreateTableOperator(task_id="create", execution_timeout=timedelta(seconds=4))
+
+with scenario("mistaken", "SELECT 1 AS id", default_args={"retries": 3}):
+    AppendTableOperator(task_id="no_table")
+    AppendTableOperator(task_id="no_file", sql="absent.sql")
+
+with scenario("mapped", "SELECT 0 AS id, '' AS val"):
+
+    @task
+    def regions():
+        return [{"sql": f"SELECT 1 AS id, '{name}' AS val", "shared": {"writer_id": name}} for name in ("eu", "us")]
+
+    @task_group
+    def each(name):
+        create = CreateTableOperator(task_id="create", table=name)
+        create >> DropTableOperator(task_id="drop", table=name).as_teardown(setups=create)
+
+    arguments = regions()
+    (
+        arguments
+        >> SetupTableOperator(task_id="setup")
+        >> Scd1MergeOperator.partial(task_id="merge", merge_key="id").expand_kwargs(arguments)
+    )
+    each.expand(name=["live.mapped_1", "live.mapped_2"])
+
+with scenario("one_file", "SELECT 0 AS id", default_args={"conn_id": "duckdb_file"}):
+    slow = "SELECT {} + count(sleep_ms(1000)) AS id"
+    SetupTableOperator(task_id="setup") >> [
+        OverwriteTableOperator(
+            task_id=f"load_{n}", sql=slow.format(n), shared=SharedOptions(writer_id=f"{{{{ {n} }}}}")
+        )
+        for n in range(4)
+    ]
+
+
+def misbehave(context):
+    if context["params"]["create"] == "skips":
+        raise AirflowSkipException
+    if context["params"]["create"] == "fails":
+        raise RuntimeError("failing on purpose")
+
+
+with scenario("gate", "SELECT 1 AS id", params={"create": "works", "name": "gate", "other": ""}):
+    (
+        CreateTableOperator(
+            task_id="create", table="live.{{ params.other or params.name }}", pre_execute=misbehave, pool="creates"
+        )
+        >> EmptyOperator(task_id="between", trigger_rule="all_done")
+        # Its first try fails, so that a test can change the create's state and then clear the drop.
+        >> DropTableOperator(task_id="drop", table="live.{{ params.name }}", pre_execute=fail_the_first_try)
+    )
+
+with scenario("traced", "SELECT id, val FROM live.origin JOIN live.other USING (id)", params={"dry": False}) as traced:
+    declared = Asset("declared", uri="file:///declared")
+    SetupTableOperator(task_id="setup") >> Scd1MergeOperator(
+        task_id="merge", merge_key="id", dry_run="{{ params.dry }}", outlets=[declared]
+    )
+enable_lineage(traced)
+
+with scenario("marked_up", "SELECT 1 AS id"):
+    CreateTableOperator(task_id="create", table='live."<img src=x onerror=alert(1)>"')
+
+with scenario("charted", ROWS, params={"rows": "(1, 'a')"}):
+    SetupTableOperator(task_id="setup") >> Scd1MergeOperator(task_id="merge", merge_key="id")

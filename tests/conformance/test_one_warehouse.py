@@ -1,0 +1,187 @@
+"""Behaviour that only one kind of warehouse has."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from airflow_etl_craft.dialects import dialect_for
+from airflow_etl_craft.errors import DefinitionError, LoadError
+from tests.support import servers
+from tests.support.tables import Table, counts, run_of
+
+postgres, trino = pytest.mark.only("postgres"), pytest.mark.only("trino")
+
+
+@postgres
+def test_postgres_refuses_a_name_that_it_would_cut(wh):
+    with pytest.raises(DefinitionError, match=r"would cut .* at 63 bytes"):
+        Table(wh, "é" * 32).load("create", [(1, "a")])
+
+
+@postgres
+def test_postgres_folds_only_unquoted_names(wh):
+    assert Table(wh, "Mixed").load("create", [(1, "a")])["table"] == f"{wh.schema}.mixed"
+    assert Table(wh, '"Mixed"').load("create", [(2, "b")])["table"] == f'{wh.schema}."Mixed"'
+    assert wh.tables() == ["Mixed", "mixed"]
+
+
+@postgres
+def test_postgres_honours_database_and_a_dict_cursor(t, wh):
+    with wh.cursor() as cursor:
+        cursor.connection.autocommit = True
+        cursor.execute(f"CREATE DATABASE {wh.schema}")
+    t.start(
+        "create", "SELECT current_database()::text AS val", database=wh.schema, conn_id=wh.variant(cursor="dictcursor")
+    )
+    wh.register(wh.conn_id, {**wh.connection, "schema": wh.schema})
+    assert t.rows("val") == [(wh.schema,)]
+
+
+@postgres
+def test_postgres_merges_into_a_partitioned_table(t, wh):
+    wh.create_schema()
+    wh.sql(
+        f"CREATE TABLE {t.name} (id integer, val text) PARTITION BY LIST (id)",
+        *(f"CREATE TABLE {t.name}_{n} PARTITION OF {t.name} FOR VALUES IN ({n})" for n in (1, 2)),
+    )
+    t.adopt("scd1", "--merge-key", "id")
+    t.load("scd1", [(1, "a"), (2, "b")])
+    t.load("scd1", [(1, "A")])
+    assert t.rows() == [(1, "A"), (2, "b")]
+
+
+@postgres
+def test_postgres_create_neither_widens_access_nor_drops_a_policy(t, wh):
+    t.load("create", [(1, "a")])
+    reader = wh.schema
+    wh.sql(
+        f"CREATE ROLE {reader}",
+        f"GRANT SELECT (id) ON {t.name} TO {reader}",
+        f"ALTER DEFAULT PRIVILEGES IN SCHEMA {wh.schema} GRANT SELECT ON TABLES TO {reader}",
+    )
+    t.load("create", [(2, "b")])
+    may_read = ", ".join(f"has_column_privilege('{reader}', '{t.name}', '{name}', 'SELECT')" for name in ("id", "val"))
+    assert wh.sql(f"SELECT {may_read}") == [(True, False)]
+    wh.sql(f"CREATE POLICY mine ON {t.name} USING (id = 1)")
+    with t.refuses("would break policy mine"):
+        t.load("create", "SELECT 1 AS id")
+
+
+@postgres
+def test_postgres_overwrite_keeps_old_rows_for_an_older_snapshot(t, wh):
+    t.start("overwrite", [(1, "a")])
+    with wh.cursor() as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        t.load("overwrite", [(2, "b")])
+        assert reader.execute(f"SELECT id, val FROM {t.name}").fetchall() == [(1, "a")]
+
+
+@pytest.mark.only("postgres", "duckdb")
+@pytest.mark.parametrize("action", ["create", "overwrite", "scd1", "scd2"])
+def test_the_select_runs_once(t, wh, action):
+    wh.create_schema()
+    wh.sql(f"CREATE SEQUENCE {wh.schema}.calls")
+    select = f"SELECT 1 AS id, nextval('{wh.schema}.calls') AS val"
+    t.start(action, select)
+    t.load(action, select)
+    assert t.live(action) == [(1, 2)]
+
+
+@postgres
+@pytest.mark.parametrize("sharing", [lambda n: {"writer_id": str(n)}, lambda n: {"where": f"client = {n}"}])
+def test_postgres_refreshes_a_writer_without_reading_the_table(t, wh, sharing):
+    def select(client, rows):
+        return f"SELECT generate_series(1, {rows}) AS id, {client} AS client"
+
+    def rows_read():
+        counted = "seq_tup_read + idx_tup_fetch, n_tup_del"
+        return wh.sql(f"SELECT {counted} FROM pg_stat_user_tables WHERE relid = '{t.name}'::regclass")[0]
+
+    t.start("scd1", select(1, 10), shared=sharing(1), count_target=False)
+    t.load("scd1", select(2, 50_000), shared=sharing(2), count_target=False)
+    assert counts(t.load("scd1", select(1, 5), shared=sharing(1), full_refresh=True, count_target=False)) == {
+        "inserted": 5,
+        "deleted": 10,
+    }
+    servers.wait_until(lambda: rows_read()[1] == 10, "the statistics")
+    assert rows_read()[0] < 1000
+
+
+@pytest.mark.only("duckdb")
+def test_a_duckdb_file_can_be_renamed(t, wh, tmp_path):
+    t.start("scd2", [(1, "a")])
+    wh.register(wh.conn_id, {"conn_type": "duckdb", "host": str(shutil.move(wh.connection["host"], tmp_path / "b.db"))})
+    t.load("scd2", [(1, "b"), (2, "c")], table=t.name.upper())
+    wh.sql(f"INSERT INTO {t.name} (id) VALUES (3)")
+    assert t.rows("row_id") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.only("mysql")
+def test_mysql_without_md5_names_the_component(t, wh):
+    folder = f"{os.environ['ETL_CRAFT_TEST_FOLDER']}/{wh.schema}"  # a server of its own, to take the component from
+    try:
+        wh.register(wh.conn_id, servers.mysql(servers.Home(folder)))
+        wh.sql("UNINSTALL COMPONENT 'file://component_classic_hashing'")
+        t.set_up("scd1")
+        with t.refuses("INSTALL COMPONENT 'file://component_classic_hashing'", DefinitionError):
+            t.load("scd1", [(1, "a")])
+    finally:
+        servers.stop_all(folder)
+
+
+@trino
+def test_trino_refuses_a_server_that_can_lose_commits(t, wh):
+    if int(wh.sql("SELECT version()")[0][0]) >= 436:
+        pytest.skip("this server has the fix")
+    with pytest.raises(DefinitionError, match=r"can lose a commit.*436.*etl_craft_allow_old_trino"):
+        t.load("create", [(1, "a")], conn_id=wh.variant(etl_craft_allow_old_trino=False))
+
+
+def definition(t):
+    return t.wh.sql(f"SHOW CREATE TABLE {t.name}")[0][0]
+
+
+@trino
+def test_trino_partitions_by_writer_and_keeps_properties(t, wh):
+    t.set_up("append", shared=True, table_properties={"partitioning": ["bucket(id, 4)"], "format": "AVRO"})
+    assert "partitioning = ARRAY['_etl_craft_writer','bucket(id, 4)']" in definition(t)
+    assert "format = 'AVRO'" in definition(t)
+    created = Table(wh, "created")
+    created.load("create", [(1, "a")], table_properties={"partitioning": ["id"], "format": "AVRO"})
+    created.load("create", [(2, "b")], table_properties={"format": "PARQUET"})
+    assert "partitioning = ARRAY['id']" in definition(created)
+    assert "format = 'PARQUET'" in definition(created)
+    assert created.rows() == [(2, "b")]
+
+
+def before_each_merge(monkeypatch, interfere):
+    driver = dialect_for("trino").driver
+    send = driver.send
+    monkeypatch.setattr(
+        driver, "send", lambda self, sql, given: send(self, interfere(sql) if sql.startswith("MERGE") else sql, given)
+    )
+
+
+@trino
+def test_trino_compares_afresh_when_rows_change_under_it(t, wh, monkeypatch, log):
+    t.start("scd1", [(1, "a")], run_of(1))
+    rivals = [lambda: t.load("scd1", [(2, "rival")], run_of(2))]
+    before_each_merge(monkeypatch, lambda sql: (rivals and rivals.pop()(), sql)[1])
+    assert counts(t.load("scd1", [(2, "mine")], run_of(3))) == {"updated": 1}
+    assert t.rows() == [(1, "a"), (2, "mine")]
+    assert "Attempt 1 wrote nothing" in log()
+    assert log().count("::group::Run the SELECT") == 3  # once for each of the three loads
+
+
+@trino
+def test_trino_fails_loudly_if_a_key_ends_up_doubled(t, wh, monkeypatch):
+    def slip_a_row_in_unnoticed(sql):
+        wh.sql(f"INSERT INTO {t.name} (id, val, delete_flag, row_id) VALUES (1, 'rival', 'N', 'x')")
+        return re.sub(r"fail\('[^']*'\)", "TRUE", sql)
+
+    t.set_up("scd1")
+    before_each_merge(monkeypatch, slip_a_row_in_unnoticed)
+    with pytest.raises(LoadError, match="do not have one live row each: id=1"):
+        t.load("scd1", [(1, "mine")])

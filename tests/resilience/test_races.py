@@ -1,0 +1,131 @@
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from airflow_etl_craft.errors import LockTimeoutError
+from tests.support.processes import in_parallel
+from tests.support.tables import MERGES, run_of
+
+
+@pytest.mark.parametrize("before", [[], [(1, "A")]])
+def test_two_scd2_runs_at_once_leave_one_active_row_per_key(t, before):
+    t.start("scd2", before, run_of(1))
+    results = in_parallel(*(partial(t.load, "scd2", [(1, "B"), (2, "X")], run_of(n)) for n in (2, 3)))
+    assert sorted(result["inserted_rows"] for result in results) == [0, 2]
+    assert t.history() == [*((*row, "NN") for row in before), (1, "B", "YN"), (2, "X", "YN")]
+
+
+@pytest.mark.parametrize("merge", MERGES)
+def test_eight_processes_merge_overlapping_keys(t, merge):
+    t.set_up(merge)
+    batches = [[(key, f"from {n}") for key in range(n, n + 4)] for n in range(8)]
+    jobs = (partial(t.load, merge, batch, dag=f"dag_{n}") for n, batch in enumerate(batches))
+    results = in_parallel(*jobs)
+    assert t.live(merge, "id") == [(key,) for key in range(11)]
+    assert sum(result["inserted_rows"] for result in results) == len(t.rows())
+    if merge == "scd2":
+        assert sorted(version[:2] for version in t.history()) == sorted(row for batch in batches for row in batch)
+
+
+@pytest.mark.needs("locks")
+def test_one_append_run_twice_at_once_lands_once(t):
+    t.set_up("append")
+    in_parallel(*[partial(t.load, "append", [(1, "a"), (2, "b")], run_of(1))] * 4)
+    assert t.rows() == [(1, "a"), (2, "b")]
+
+
+def test_two_setups_at_once_both_end_well(t, wh):
+    in_parallel(*(partial(t.set_up, "scd2", run=run_of(n)) for n in (1, 2)))
+    t.load("scd2", [(1, "a")])
+    assert (t.rows(), wh.tables()) == ([(1, "a")], ["t"])
+
+
+def test_two_creates_at_once_both_end_well(t, wh):
+    for _ in ("new", "existing"):
+        in_parallel(*(partial(t.load, "create", [(n, "a"), (n, "b")], run_of(n)) for n in (1, 2)))
+        assert t.rows() in ([(1, "a"), (1, "b")], [(2, "a"), (2, "b")])
+        assert wh.tables() == ["t"]
+
+
+def test_two_writers_load_one_key_at_once(t):
+    t.set_up("scd1", shared=True)
+    in_parallel(*(partial(t.load, "scd1", [(1, name)], task_id=name, shared=True) for name in "ab"))
+    assert t.rows() == [(1, "a"), (1, "b")]
+    t.load("scd1", [], task_id="a", shared=True, full_refresh=True)
+    assert t.rows() == [(1, "b")]
+
+
+def test_writers_add_the_same_column_at_once(t, wh):
+    t.set_up("append", shared=True)
+    wider = wh.select([(1, "a", 5)], id="integer", val="text", more="integer")
+    in_parallel(*(partial(t.load, "append", wider, task_id=name, shared=True, schema_evolution=True) for name in "abc"))
+    assert t.rows("id, val, more") == [(1, "a", 5)] * 3
+
+
+def test_overlapping_windows_of_one_task_double_nothing(t):
+    t.set_up("overwrite")
+    windows = [([(n + k, "a") for k in range(3)], f"id BETWEEN {n} AND {n + 2}") for n in range(4)]
+    in_parallel(*(partial(t.load, "overwrite", w, run_of(w[0][0]), shared={"where": where}) for w, where in windows))
+    assert t.rows() == [(n, "a") for n in range(6)]
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("by", ["column", "where"])
+def test_sixteen_processes_load_and_refresh_at_random(t, wh, by):
+    # Trino before 436 loses commits from about the hundredth on, so stay well below that.
+    processes, loads = (4, 3) if wh.name == "trino" else (16, 13)
+
+    def sharing(client):
+        return {"writer_id": f"client {client}"} if by == "column" else {"where": f"id = {client}"}
+
+    def work(client):
+        chance, batches = random.Random(client), {}
+        for load in range(loads):
+            number, refresh = chance.randrange(1, 6), chance.random() < 0.25
+            rows = [(client, f"{load}.{n}") for n in range(chance.randrange(4))]
+            t.load(
+                "append", rows, run_of(number), task_id=f"load_{client}", shared=sharing(client), full_refresh=refresh
+            )
+            batches = {**({} if refresh else batches), number: rows}
+        return [row for batch in batches.values() for row in batch]
+
+    t.set_up("append", shared=sharing(0))
+    expected = in_parallel(*(partial(work, client) for client in range(processes)))
+    assert t.rows() == sorted(row for rows in expected for row in rows)
+    assert len(set(t.rows("row_id"))) == len(t.rows())
+
+
+@pytest.mark.needs("server")
+@pytest.mark.needs("locks")
+@pytest.mark.parametrize("sharing", [lambda n: {"writer_id": str(n)}, lambda n: {"where": f"id IN ({n}, -{n})"}])
+def test_different_writers_overlap_in_time_but_one_writer_takes_turns(t, wh, sharing, log):
+    t.set_up("overwrite", shared=sharing(1))
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(t.load, "overwrite", wh.slow(wh.select([(1, "slow")]), 5), shared=sharing(1))
+        wh.wait_for_slow_statements(1)
+        t.set_up("overwrite", shared=sharing(2), lock_timeout=0)
+        t.load("overwrite", [(2, "other")], shared=sharing(2), lock_timeout=0)
+        with pytest.raises(LockTimeoutError, match="raise lock_timeout"):
+            t.load("overwrite", [(1, "impatient")], shared=sharing(1), lock_timeout=0.2)
+        assert not slow.done()
+        assert t.load("overwrite", [(1, "patient")], shared=sharing(1))["deleted_rows"] == 1
+    assert t.rows() == [(1, "patient"), (2, "other")]
+    holder = "dag.overwrite day_" if wh.name == "postgres" else "connection"
+    assert f"Waiting for the lock on {t.name}, held by {holder}" in log()
+
+
+@pytest.mark.only("duckdb")
+def test_duckdb_loads_queue_for_the_file(t, wh, log):
+    t.set_up("append")
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(in_parallel, partial(t.load, "append", wh.slow(wh.select([(1, "slow")]), 4), run_of(1)))
+        time.sleep(1.5)
+        with pytest.raises(LockTimeoutError):
+            t.load("append", [(9, "impatient")], lock_timeout=0.1)
+        list(pool.map(lambda n: t.load("append", [(n, "queued")], run_of(n)), (2, 3, 4)))
+        slow.result()
+    assert t.rows("id") == [(1,), (2,), (3,), (4,)]
+    assert "(PID " in log()

@@ -1,0 +1,87 @@
+"""Runs the code in the README and docs/ on DuckDB, and follows their links."""
+
+import json
+import re
+import shlex
+
+import duckdb
+import pytest
+from airflow.sdk import DAG
+
+from airflow_etl_craft import audit, operators
+from airflow_etl_craft.operators import SetupTableOperator
+from tests.support.servers import ROOT
+from tests.support.tables import airflow, run_of
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?ms)^```(python|sql|sh)\n(.*?)^```")
+SOURCES = """
+CREATE SCHEMA crm;
+CREATE TABLE crm.customer AS FROM (VALUES (1, 'A', 'Lisbon'), (2, 'B', 'Cairo')) AS v (customer_id, name, city);
+CREATE TABLE crm.change AS SELECT *, TIMESTAMP '2026-01-01' AS changed_at, 'U' AS op FROM crm.customer;
+CREATE TABLE crm.leaver AS SELECT 2 AS customer_id;
+CREATE TABLE crm.sale AS SELECT 1 AS customer_id, 40 AS amount, TIMESTAMPTZ '2027-01-01 00:30:00Z' AS sold_at;
+CREATE SCHEMA snapshots;
+CREATE TABLE snapshots.customer AS SELECT *, 'x' AS dbt_scd_id, now()::TIMESTAMP AS dbt_updated_at,
+  now()::TIMESTAMP AS dbt_valid_from, NULL::TIMESTAMP AS dbt_valid_to FROM crm.customer;
+"""
+SECTIONS = {
+    f"{page.name}: {section.splitlines()[0]}": BLOCK.findall(section)
+    for page in PAGES
+    for section in re.split(r"(?m)^## ", page.read_text())
+    if re.search("```(python|sql)|etl-craft adopt", section)
+}
+
+
+def run_dag(dag):
+    """Run a DAG's tasks, setting up any table that the example takes for granted."""
+    run = run_of(1, data_interval=(run_of(1).run_after, run_of(2).run_after))
+    for task in dag.topological_sort():
+        if task.action in audit.LOADERS and not task.upstream_list:
+            sql = task.python_callable(*task.op_args) if hasattr(task, "op_args") else task.sql
+            given = {"conn_id": "warehouse", "table": task.table, "parameters": task.parameters}
+            run.execute(SetupTableOperator(task_id=f"setup_{task.task_id}", sql=sql, dag=dag, **given))
+        result = run.execute(task)
+        assert result["action"] in ("SETUP_TABLE", "DROP_TABLE") or result["source_rows"] > 0
+
+
+def run_python(code, monkeypatch, tmp_path):
+    made = []
+    enter = DAG.__enter__
+    monkeypatch.setattr(DAG, "__enter__", lambda dag: made.append(dag) or enter(dag))
+    names = {"DAG": DAG, **vars(operators)}
+    with DAG("around_a_fragment", default_args={"conn_id": "warehouse"}):
+        exec(code, names)
+    for dag in list(made):
+        run_dag(dag)
+    for name, test in names.items():
+        if name.startswith("test_"):
+            test(monkeypatch, tmp_path)
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_the_code_runs(section, monkeypatch, tmp_path):
+    file = tmp_path / "warehouse.duckdb"
+    monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", json.dumps({"conn_type": "duckdb", "host": str(file)}))
+    with duckdb.connect(file) as warehouse:
+        warehouse.execute(SOURCES)
+    if section.endswith((": Delete", ": Adopting a table")):  # these start from the README's table
+        run_python(BLOCK.search(PAGES[0].read_text())[2], monkeypatch, tmp_path)
+    for language, code in SECTIONS[section]:
+        if language == "python":
+            run_python(code, monkeypatch, tmp_path)
+        elif language == "sql":
+            with duckdb.connect(file) as warehouse:
+                assert warehouse.execute(code).fetchall() or code.startswith("ALTER")
+        elif code.startswith("airflow etl-craft"):
+            airflow(*shlex.split(code)[1:])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
