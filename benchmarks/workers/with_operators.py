@@ -1,0 +1,27 @@
+"""Work is the whole of the task's execution: rendering, connecting, every check, the commit, and closing."""
+
+import json
+import os
+import time
+
+import sqlglot
+from airflow.sdk import DAG, Connection
+
+from airflow_etl_craft import operators
+from airflow_etl_craft.dialects import DIALECTS, dialect_for
+from airflow_etl_craft.testing import LocalRun
+
+for conn_type in json.loads(os.environ["BENCH_CONN_TYPES"]):  # imports belong to start-up
+    assert conn_type in DIALECTS
+    sqlglot.tokenize("SELECT 1", dialect_for(conn_type).sqlglot)
+    Connection(conn_id="none", conn_type=conn_type).get_hook()
+
+
+def load(connection, tasks):
+    os.environ["AIRFLOW_CONN_WAREHOUSE"] = json.dumps(connection)
+    with DAG("bench", default_args={"conn_id": "warehouse"}):
+        made = [getattr(operators, name)(**arguments) for name, arguments in tasks]
+    started, run = time.perf_counter(), LocalRun()
+    for task in made:
+        run.execute(task)
+    return time.perf_counter() - started
