@@ -49,7 +49,6 @@ services:
   warehouse:
     <<: *postgres
     environment: { POSTGRES_USER: etl, POSTGRES_PASSWORD: etl, POSTGRES_DB: warehouse }
-    shm_size: 1g # parallel joins use shared memory
     ports: ["127.0.0.1:5433:5432"]
 
   migrate:

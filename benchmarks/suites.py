@@ -50,7 +50,7 @@ def merges(site, options, cases):
 
 def _both_days(contender, days, expected):
     site, case, label = contender.site, contender.case, contender.merge.upper()
-    site.reset()
+    site.reset(older_format=contender.name == "SQLMesh")
     timings = []
     for number, source in enumerate(days):
         site.point_source_at(source)

@@ -31,10 +31,16 @@ class Site:
         self.settle(*(f"src.{name}" for name in sources))
         if self.name == "duckdb":
             shutil.copy(self.file, self.file.with_suffix(".sources"))
+            self.file.with_suffix(".older").unlink(missing_ok=True)
 
-    def reset(self):
+    def reset(self, older_format=False):
+        """Empty dw. SQLMesh needs DuckDB 1.5, which cannot read a file in today's format."""
         if self.name == "duckdb":
-            shutil.copy(self.file.with_suffix(".sources"), self.file)
+            sources, older = self.file.with_suffix(".sources"), self.file.with_suffix(".older")
+            if older_format and not older.exists():
+                attach = f"ATTACH '{sources}' AS a (READ_ONLY); ATTACH '{older}' AS b (STORAGE_VERSION 'v1.5.0')"
+                self._apply(attach, "COPY FROM DATABASE a TO b")
+            shutil.copy(older if older_format else sources, self.file)
         else:
             self._drop_schemas("dw", "sqlmesh", "sqlmesh__dw")
         self._apply("CREATE SCHEMA dw")

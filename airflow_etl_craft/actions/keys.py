@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.hashing import row_hash
+from airflow_etl_craft.dialects.writes import EVERY_ROW
 from airflow_etl_craft.errors import DataError, rows_of
 from airflow_etl_craft.schema import Column
 
@@ -31,7 +32,7 @@ class Key:
         triples = zip(self.names(left), self.names(right), self.columns, strict=True)
         return " AND ".join(self.db.values.same_key(a, b, column.type) for a, b, column in triples)
 
-    def grouped(self, relation: str, where: str = "1 = 1", also: Sequence[str] = ()) -> str:
+    def grouped(self, relation: str, where: str = EVERY_ROW, also: Sequence[str] = ()) -> str:
         """Spell a query with one row for each key, and the aggregates in `also`."""
         groups = dict.fromkeys([*self.exact("s"), *self.names("s")])
         return (
@@ -39,7 +40,7 @@ class Key:
             f"WHERE {where}\nGROUP BY {', '.join(groups)}"
         )
 
-    def sample(self, relation: str, where: str = "1 = 1", having: str | None = None) -> str:
+    def sample(self, relation: str, where: str = EVERY_ROW, having: str | None = None) -> str:
         """Spell a few matching keys for a message; nothing if there are none."""
         query = self.grouped(relation, where) + (f"\nHAVING {having}" if having else "")
         found = self.db.session.quiet(f"{query}\nORDER BY 1 LIMIT {_KEYS_SHOWN + 1}").rows
@@ -49,11 +50,11 @@ class Key:
         ]
         return "; ".join(shown + ["..."] * (len(found) > _KEYS_SHOWN))
 
-    def tally(self, relation: str, by: str | None = None) -> Counter[int]:
+    def tally(self, relation: str, by: str | None = None, where: str = EVERY_ROW) -> Counter[int]:
         """Count the rows for each value of `by`, and refuse NULL keys in the same pass."""
         counts = ", ".join(f"COUNT({name})" for name in self.names("s"))
-        query = f"SELECT {by or 0}, COUNT(*), {counts} FROM {relation} AS s{f' GROUP BY {by}' if by else ''}"
-        groups = self.db.session.step("Count rows and NULL keys", query).rows
+        query = f"SELECT {by or 0}, COUNT(*), {counts} FROM {relation} AS s WHERE {where}"
+        groups = self.db.session.step("Count rows and NULL keys", f"{query} GROUP BY {by}" if by else query).rows
         nulls = [
             f"{column.name!r} is NULL in {rows_of(count)}"
             for place, column in enumerate(self.columns, start=2)
@@ -63,20 +64,20 @@ class Key:
             raise DataError(f"key column {' and '.join(nulls)} of the SELECT. Filter them out, or fill it in.")
         return Counter({group[0]: group[1] for group in groups})
 
-    def repeats_in(self, relation: str, count: int) -> bool:
-        query = self.db.count_distinct(relation, self.exact("s"))
-        return bool(self.db.session.step("Look for repeated keys", query).rows[0][0] < count)
+    def count(self, relation: str) -> int:
+        """Count the distinct keys. It may come out low, but never high."""
+        return self.db.count_keys(relation, self.columns)
 
     def one_row_each(self, relation: str, identity: Sequence[Column], order: Sequence[str] = ()) -> str:
         """Keep each key's first row in `order`. Rows that tie for it must agree on `identity`."""
         window = f"(PARTITION BY {', '.join(self.exact('s'))} ORDER BY {', '.join(order or self.exact('s')[:1])})"
-        ranked = self.db.fence(
+        ranked = (
             f"SELECT s.*, RANK() OVER w AS _etl_rank, ROW_NUMBER() OVER w AS _etl_place, "
             f"COUNT(*) OVER w AS _etl_tied\nFROM {relation} AS s\nWINDOW w AS {window}"
         )
         content = f"CASE WHEN _etl_tied > 1 THEN {row_hash(self.db.values, identity, 's.')} END"
         leaders, _ = self.db.scratch(
-            "Rank each key's rows", f"SELECT s.*, {content} AS _etl_content\nFROM {ranked} AS s\nWHERE _etl_rank = 1"
+            "Rank each key's rows", f"SELECT s.*, {content} AS _etl_content\nFROM ({ranked}) AS s\nWHERE _etl_rank = 1"
         )
         if ties := self.sample(leaders, "_etl_tied > 1", having="MIN(_etl_content) <> MAX(_etl_content)"):
             remedy = "Add a tie-breaker to dedupe_order" if order else "Pass dedupe_order to pick one"

@@ -105,25 +105,27 @@ class Merge(Load):
         key = comparison.match_on
         flag = {FLAG: f"CASE WHEN {self.delete_when} THEN 'Y' ELSE 'N' END"} if self.delete_when else {}
         incoming = self.fit.relation(flag)
+        keys = None
         if picks_rows:
             # These need a repeated key's values whole, so settle repeats before comparing drops any.
-            incoming = self._settle_repeats(incoming, key)
+            incoming, keys = self._settle_repeats(incoming, key)
 
         relation, count = self.db.scratch("Compare with the table", comparison.query(incoming))
-        judged = Judged(relation, key.tally(relation, by=VERDICT))
-        if key.repeats_in(relation, count):
+        counts = key.tally(relation, by=VERDICT, where=f"{VERDICT} > {Verdict.UNCHANGED.sql}")
+        counts[Verdict.UNCHANGED] = count - counts.total()
+        if count > (keys or key.count(relation)):
             self._refuse_ambiguous_match(relation, key)
             verdict = Column(VERDICT, self.values.type("integer"))
             relation = key.one_row_each(relation, [*self.fit.columns, verdict])
-            judged = Judged(relation, key.tally(relation, by=VERDICT))
-        return self.rules.admit(judged), count if self.source.count is None else self.source.count
+            counts = key.tally(relation, by=VERDICT)
+        return self.rules.admit(Judged(relation, counts)), self.source.count or count
 
-    def _settle_repeats(self, incoming: str, key: Key) -> str:
+    def _settle_repeats(self, incoming: str, key: Key) -> tuple[str, int]:
         count = Key(self.db, [*self.key.columns, *self.sequence]).tally(incoming).total()
-        if not key.repeats_in(incoming, count):
-            return incoming
-        latest = [f"{value} DESC" for value in Key(self.db, self.sequence).exact("s")]
-        return key.one_row_each(incoming, self.fit.columns, [*latest, *self.dedupe_order])
+        if (keys := key.count(incoming)) < count:
+            latest = [f"{value} DESC" for value in Key(self.db, self.sequence).exact("s")]
+            incoming = key.one_row_each(incoming, self.fit.columns, [*latest, *self.dedupe_order])
+        return incoming, keys
 
     def _refuse_ambiguous_match(self, relation: str, key: Key) -> None:
         if keys := key.sample(relation, having=f"MIN(s.{LOCATOR}) <> MAX(s.{LOCATOR})"):

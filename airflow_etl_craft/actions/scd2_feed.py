@@ -82,7 +82,7 @@ class Scd2FeedMerge(Merge):
         """End each version where the next starts, and keep the rows that need writing."""
         # A correction sorts straight after the stored copy that it replaces.
         order = f"{TURN}, _etl_was IS NULL, _etl_was, {VERDICT} DESC"
-        following = self.db.fence(
+        following = (
             f"SELECT s.*, LEAD({TURN}) OVER w AS _etl_next, LEAD({LOCATOR}) OVER w AS _etl_next_locator\n"
             f"FROM ({versions}) AS s\nWINDOW w AS (PARTITION BY {', '.join(self.key.exact('s'))} ORDER BY {order})"
         )
@@ -90,4 +90,6 @@ class Scd2FeedMerge(Merge):
         moved = self.values.differs(ends, "_etl_was", self.target.table["valid_to"].type)
         incoming = f"{VERDICT} BETWEEN {Verdict.NEW} AND {Verdict.DELETED}"
         superseded = f"COALESCE(_etl_next_locator = {LOCATOR}, FALSE)"
-        return f"SELECT s.*, {ends} AS _etl_to\nFROM {following} AS s\nWHERE {incoming} OR {moved} AND NOT {superseded}"
+        return (
+            f"SELECT s.*, {ends} AS _etl_to\nFROM ({following}) AS s\nWHERE {incoming} OR {moved} AND NOT {superseded}"
+        )

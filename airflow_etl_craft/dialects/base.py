@@ -203,9 +203,18 @@ class Dialect(ABC):
         """Spell a subquery whose columns are computed once, however often they are used."""
         return f"({query})"
 
-    def count_distinct(self, relation: str, expressions: Sequence[str]) -> str:
-        """Spell a count of distinct rows. It may come out low, never high."""
-        return f"SELECT COUNT(*) FROM (SELECT 1 AS one FROM {relation} AS s GROUP BY {', '.join(expressions)}) AS g"
+    def count_keys(self, relation: str, key: Sequence[Column]) -> int:
+        """Count the distinct keys, none of them NULL. It may come out low, but never high."""
+        if len(key) == 1:
+            return self.count_distinct(relation, self.exactly(key))
+        return self.count_distinct(f"(SELECT 1 AS one FROM {relation} AS s GROUP BY {self.exactly(key)})", None)
+
+    def count_distinct(self, relation: str, expression: str | None) -> int:
+        counted = f"DISTINCT {expression}" if expression else "*"
+        return int(self.session.step("Count the keys", f"SELECT COUNT({counted}) FROM {relation} AS s").rows[0][0])
+
+    def exactly(self, columns: Sequence[Column]) -> str:
+        return ", ".join(self.values.exact(f"s.{self.values.quote(c.name)}", c.type) for c in columns)
 
     # Definitions
 

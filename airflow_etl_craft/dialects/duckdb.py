@@ -210,9 +210,16 @@ class DuckDB(Dialect):
                 return nearby == table
         return self.resolve(written) == table
 
-    def count_distinct(self, relation: str, expressions: Sequence[str]) -> str:
-        counted = expressions[0] if len(expressions) == 1 else f"hash({', '.join(expressions)})"
-        return f"SELECT COUNT(DISTINCT {counted}) FROM {relation} AS s"
+    def count_keys(self, relation: str, key: Sequence[Column]) -> int:
+        values = self.exactly(key)
+        if len(key) == 1 and key[0].type.sql in ("INTEGER", "BIGINT"):
+            # Ids are usually dense, and a bitmap of them is ten times as quick as a hash table.
+            extent = f"SELECT MIN({values}), MAX({values}), COUNT(*) FROM {relation} AS s"
+            [(low, high, count)] = self.session.quiet(extent).rows
+            if count and high - low < min(64 * count, 2**29):
+                bitmap = f"SELECT bit_count(bitstring_agg(CAST({values} AS BIGINT) - CAST({low} AS BIGINT), 0, {high - low}))"
+                return int(self.session.step("Count the keys", f"{bitmap} FROM {relation} AS s").rows[0][0])
+        return self.count_distinct(relation, f"hash({values})")
 
     def _sequence(self, table: TableName) -> str:
         return f"_etl_craft_row_id_{digest(table.name.lower())}"

@@ -19,7 +19,11 @@ from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, 
 from airflow_etl_craft.schema import Column, Dependent, Kind, Table, TableName
 from airflow_etl_craft.session import Control, Driver, Reply
 
-_LOCK_WAIT_TIMEOUT, _DEADLOCK, _NAMED_LOCK_DEADLOCK = 1205, 1213, 3058
+_LOCK_WAIT_TIMEOUT = 1205
+_CONFLICTS = {
+    **dict.fromkeys((1213, 3058), "the load deadlocked with another session."),
+    **dict.fromkeys((1412, 1684), "another session was changing the table's definition."),
+}
 _MOST_SHARERS = 32  # writers of one table that can run at once; more wait
 _INDEX_CHARACTERS = 700  # InnoDB indexes 3072 bytes, and a character may take four
 _SHOWN_DEPENDENT = re.compile(r"(?m)^  ((?:\w+ )?KEY `((?:[^`]|``)+)`.*?|CONSTRAINT `((?:[^`]|``)+)`.*?),?$")
@@ -50,8 +54,8 @@ class MySQLDriver(Driver):
 
     def classify(self, error: Exception) -> LoadError | None:
         code = error.args[0] if error.args else None
-        if code in (_DEADLOCK, _NAMED_LOCK_DEADLOCK):
-            return ConflictError("the load deadlocked with another session.")
+        if code in _CONFLICTS:
+            return ConflictError(_CONFLICTS[code])
         return LockTimeoutError() if code == _LOCK_WAIT_TIMEOUT else None
 
 

@@ -22,7 +22,8 @@ _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _LONGEST_NAME = 63
 _ROWS_WORTH_ANALYZING = 10_000
 
-# All local to the transaction. The output styles keep hashes alike between sessions.
+# All local to the transaction. The output styles keep hashes alike between sessions. Raising work_mem gains
+# nothing measurable, and a parallel join would then overflow a container's shared memory.
 _BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL lock_timeout = {lock_timeout_ms};
 SET LOCAL jit = off;
@@ -30,7 +31,6 @@ SET LOCAL DateStyle = ISO;
 SET LOCAL IntervalStyle = postgres;
 SET LOCAL extra_float_digits = 1;
 SET LOCAL bytea_output = hex;
-SELECT set_config(name, '64MB', true) FROM pg_settings WHERE name = 'work_mem' AND setting::bigint < 65536;
 DO $$ BEGIN
   -- Ends the statement of a killed worker. Servers on some platforms cannot.
   SET LOCAL client_connection_check_interval = '1s';
@@ -195,7 +195,14 @@ class Postgres(Dialect):
         self.session.quiet(f"SELECT set_config('application_name', {self.values.literal(who)}, true)")
 
     def fence(self, query: str) -> str:
-        return f"({query}\nOFFSET 0)"
+        # The planner will not flatten a subquery that looks volatile. OFFSET 0 would cost the parallel plan.
+        return f"(SELECT CASE WHEN FALSE THEN clock_timestamp() END AS _etl_fence,{query.removeprefix('SELECT')})"
+
+    def count_keys(self, relation: str, key: Sequence[Column]) -> int:
+        if len(key) == 1 and key[0].type.kind is not Kind.TEXT:
+            return super().count_keys(relation, key)
+        # Sorting numbers is much quicker than sorting or grouping text.
+        return self.count_distinct(relation, f"hash_record_extended(ROW({self.exactly(key)}), 0)")
 
     def create_schema(self, table: TableName) -> None:
         # IF NOT EXISTS alone needs the right to create schemas, and fails in a race.

@@ -146,7 +146,9 @@ def test_drops_gate(cluster):
     runs = {name: cluster.trigger("gate", name=name, **conf) for name, (conf, _) in cases.items()}
     for run in runs.values():
         run.wait("failed")
-    cluster.api("PATCH", "pools/creates?update_mask=slots", slots=0)  # a cleared create stays unfinished
+    cluster.api(
+        "PATCH", "pools/creates", pool="creates", slots=0, include_deferred=False
+    )  # a cleared create stays unfinished
     runs["cleared"].clear("create")
     runs["marked"].mark("create", "success")
     for run in runs.values():
