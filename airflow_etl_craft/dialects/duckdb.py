@@ -217,8 +217,9 @@ class DuckDB(Dialect):
             extent = f"SELECT MIN({values}), MAX({values}), COUNT(*) FROM {relation} AS s"
             [(low, high, count)] = self.session.quiet(extent).rows
             if count and high - low < min(64 * count, 2**29):
-                bitmap = f"SELECT bit_count(bitstring_agg(CAST({values} AS BIGINT) - CAST({low} AS BIGINT), 0, {high - low}))"
-                return int(self.session.step("Count the keys", f"{bitmap} FROM {relation} AS s").rows[0][0])
+                bitmap = f"bitstring_agg(CAST({values} AS BIGINT) - CAST({low} AS BIGINT), 0, {high - low})"
+                query = f"SELECT bit_count({bitmap}) FROM {relation} AS s"
+                return int(self.session.step("Count the keys", query).rows[0][0])
         return self.count_distinct(relation, f"hash({values})")
 
     def _sequence(self, table: TableName) -> str:

@@ -4,15 +4,16 @@ import json
 import os
 import time
 
+import airflow.sdk.execution_time.supervisor  # noqa: F401  (a task's process has it already)
 import sqlglot
-from airflow.sdk import DAG, Connection
+from airflow.sdk import DAG, Asset, Connection
 
 from airflow_etl_craft import operators
-from airflow_etl_craft.dialects import DIALECTS, dialect_for
+from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.testing import LocalRun
 
 for conn_type in json.loads(os.environ["BENCH_CONN_TYPES"]):  # imports belong to start-up
-    assert conn_type in DIALECTS
+    Asset(f"{conn_type}://host/a/b" + "/c" * (conn_type != "mysql"))
     sqlglot.tokenize("SELECT 1", dialect_for(conn_type).sqlglot)
     Connection(conn_id="none", conn_type=conn_type).get_hook()
 

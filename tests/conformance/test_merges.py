@@ -109,6 +109,13 @@ def test_identical_rows_collapse_and_differing_ones_fail(t, merge):
             t.load(merge, rows)
 
 
+@pytest.mark.parametrize("ids", [(-3, -2), (-(2**62), 2**62)], ids=["dense", "sparse"])
+def test_repeats_are_found_among_any_ids(t, wh, ids):
+    select = wh.select([(n, "a") for n in (*ids, ids[0])], id="bigint", val="text")
+    assert counts(t.start("scd1", select)) == {"inserted": 2, "duplicate": 1}
+    assert t.rows() == [(n, "a") for n in ids]
+
+
 @both_merges
 def test_rows_that_differ_outside_the_compare_list_still_differ(t, wh, merge):
     def select(*rows):
