@@ -6,9 +6,8 @@ import zlib
 from dataclasses import dataclass
 
 from airflow_etl_craft.audit import ADOPTED, TaskRun, writer_column
-from airflow_etl_craft.dialects.base import Claim
 from airflow_etl_craft.dialects.values import Values
-from airflow_etl_craft.dialects.writes import EVERY_ROW
+from airflow_etl_craft.dialects.writes import EVERY_ROW, Claim
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.schema import Column, Table, find_column
 from airflow_etl_craft.sqltext import Condition

@@ -11,8 +11,8 @@ from airflow_etl_craft.actions.keys import Key
 from airflow_etl_craft.actions.setup import lookups
 from airflow_etl_craft.actions.target import Target, audit_columns
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.base import Claim
 from airflow_etl_craft.dialects.hashing import row_hash
+from airflow_etl_craft.dialects.writes import Claim
 from airflow_etl_craft.errors import DataError, DefinitionError, listed
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, Kind, Table, pick_column

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from airflow_etl_craft.audit import TaskRun
-from airflow_etl_craft.dialects.base import Claim, Dialect
+from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.dialects.writes import Claim
 from airflow_etl_craft.errors import ConflictError
 from airflow_etl_craft.ownership import Ownership
 from airflow_etl_craft.result import Result

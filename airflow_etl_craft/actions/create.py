@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.dialects.writes import EVERY_ROW, NO_ROW, Replacement, Rows
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Column, Table
+from airflow_etl_craft.schema import Column, Dependent, Table
 
 
 @dataclass(kw_only=True)
@@ -30,16 +30,11 @@ class Create(SelectAction):
             self.job.owner.check_table(old)
             Target(self.job, old).refuse_clearing_others()
         columns = self._columns(old)
-        dependents = self.db.dependents(old) if old else []
-        pinning = [dependent.label for dependent in dependents if dependent.rebuild is None]
-        if old and pinning and _shape(old.columns) != _shape(columns):
-            raise DefinitionError(
-                f"the SELECT changes the table's columns, which would break {', '.join(pinning)}. "
-                "Drop that first, or keep the columns as they are."
-            )
+        dependents = self._dependents(old, columns) if old else []
         if not old:
             self.db.create_schema(self.job.table)
-        in_place = bool(pinning) and self.db.has_transactions
+        # What cannot be rebuilt on a new table survives only if the old one is refilled.
+        in_place = self.db.has_transactions and any(dependent.rebuild is None for dependent in dependents)
         if in_place or self.dry_run or not (self.allow_empty or self.db.has_transactions):
             self.source.stage()
         self.source.check(self.checks)
@@ -57,6 +52,16 @@ class Create(SelectAction):
         written = self.source.count or written
         return Result(source_rows=written, target_rows=written, inserted_rows=written, deleted_rows=replaced)
 
+    def _dependents(self, old: Table, columns: list[Column]) -> list[Dependent]:
+        dependents = self.db.dependents(old)
+        pinning = [dependent.label for dependent in dependents if dependent.rebuild is None]
+        if pinning and _shape(old.columns) != _shape(columns):
+            raise DefinitionError(
+                f"the SELECT changes the table's columns, which would break {', '.join(pinning)}. "
+                "Drop that first, or keep the columns as they are."
+            )
+        return dependents
+
     def _columns(self, old: Table | None) -> list[Column]:
         stamps = audit_columns(self.values, self.name, None)
         self.source.refuse_audit_names([audit.ROW_ID, *(column.name for column in stamps)])
@@ -72,5 +77,5 @@ class Create(SelectAction):
         return self.source.rows("Write the new table", values | {audit.ROW_ID: self.db.number_rows()})
 
 
-def _shape(columns: tuple[Column, ...] | list[Column]) -> dict[str, str]:
+def _shape(columns: Sequence[Column]) -> dict[str, str]:
     return {column.name: column.type.sql for column in columns if column.name != audit.ROW_ID}

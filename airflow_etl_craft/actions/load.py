@@ -26,11 +26,6 @@ class SelectAction(Action):
     def start_again(self) -> None:
         self.source.start_again(self.job.table)
 
-    def stage_unless_undoable(self) -> None:
-        """Stage when nothing will be written to count, or when a write could not be taken back."""
-        if self.dry_run or not self.db.has_transactions:
-            self.source.stage()
-
 
 @dataclass(kw_only=True)
 class Load(SelectAction):
@@ -53,8 +48,8 @@ class Load(SelectAction):
         target = Target.open(self.job, self.name)
         fit = Fit.of_rows(self.source, target, evolve=self.schema_evolution, complete=complete)
         self.db.watch(target.table, f"{target.own} AND {where}")
-        self.stage_unless_undoable()
-        if fit.added or not target.takes_rows_directly:
+        # Rows go straight in, unless there will be no write to count, or one that cannot be taken back.
+        if self.dry_run or not self.db.has_transactions or fit.added or not target.takes_rows_directly:
             self.source.stage()
         self.admit(fit, clearing=where == EVERY_ROW)
         refuse_empty(self.source.count, allow_empty)

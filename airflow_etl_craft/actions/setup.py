@@ -10,7 +10,7 @@ from airflow_etl_craft import audit
 from airflow_etl_craft.actions.load import SelectAction
 from airflow_etl_craft.actions.target import audit_columns
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.base import Claim
+from airflow_etl_craft.dialects.writes import Claim
 from airflow_etl_craft.ownership import Ownership
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, pick_column

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 from urllib.parse import quote
 
 from airflow_etl_craft import audit
+from airflow_etl_craft.dialects.names import aside
 from airflow_etl_craft.dialects.values import Values
-from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Changes, Replacement, Rows
+from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Changes, Claim, Replacement, Rows
 from airflow_etl_craft.errors import ConflictError, DataError, DefinitionError, WarehouseError
 from airflow_etl_craft.schema import Column, Dependent, Table, TableName
 from airflow_etl_craft.session import Control, Driver, Session
 from airflow_etl_craft.sqltext import name_parts
-
-
-@dataclass(frozen=True)
-class Claim:
-    """The rows that a load locks: one writer's, or else the whole table."""
-
-    writer: str | None = None
-    may_overlap: bool = False  # whether a differently named writer may mean some of the same rows
 
 
 class Dialect(ABC):
@@ -40,7 +31,6 @@ class Dialect(ABC):
 
     # Capabilities
     has_transactions: ClassVar[bool] = True
-    has_indexes: ClassVar[bool] = True
     takes_database_argument: ClassVar[bool] = False
 
     user: str
@@ -206,12 +196,11 @@ class Dialect(ABC):
     def count_keys(self, relation: str, key: Sequence[Column]) -> int:
         """Count the distinct keys, none of them NULL. It may come out low, but never high."""
         if len(key) == 1:
-            return self.count_distinct(relation, self.exactly(key))
-        return self.count_distinct(f"(SELECT 1 AS one FROM {relation} AS s GROUP BY {self.exactly(key)})", None)
+            return self.count_keys_with(f"COUNT(DISTINCT {self.exactly(key)})", relation)
+        return self.count_keys_with("COUNT(*)", f"(SELECT 1 AS one FROM {relation} AS s GROUP BY {self.exactly(key)})")
 
-    def count_distinct(self, relation: str, expression: str | None) -> int:
-        counted = f"DISTINCT {expression}" if expression else "*"
-        return int(self.session.step("Count the keys", f"SELECT COUNT({counted}) FROM {relation} AS s").rows[0][0])
+    def count_keys_with(self, aggregate: str, relation: str) -> int:
+        return int(self.session.step("Count the keys", f"SELECT {aggregate} FROM {relation} AS s").rows[0][0])
 
     def exactly(self, columns: Sequence[Column]) -> str:
         return ", ".join(self.values.exact(f"s.{self.values.quote(c.name)}", c.type) for c in columns)
@@ -357,18 +346,3 @@ class Dialect(ABC):
 
     def located(self, table: Table, rows: Rows) -> str:
         return f"t.{table.locator} = s.{LOCATOR} AND {rows.where}"
-
-
-def digest(*parts: object) -> str:
-    """Make a short, fixed-length name out of names of any length."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
-
-
-def aside(table: TableName, role: str = "new") -> TableName:
-    """Name a table that stands beside `table` while it is being replaced."""
-    name = f"_etl_craft_{digest(table.name)}_{role}"
-    return TableName(table.catalog, table.schema, name, name)
-
-
-def not_a_table(what: str) -> DefinitionError:
-    return DefinitionError(f"that name belongs to a {what.lower()}, not a table. Choose another name.")

@@ -15,7 +15,8 @@ from urllib.parse import quote
 import duckdb
 
 from airflow_etl_craft import audit
-from airflow_etl_craft.dialects.base import Dialect, digest, not_a_table
+from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.dialects.names import digest, not_a_table
 from airflow_etl_craft.dialects.values import Values
 from airflow_etl_craft.dialects.writes import Rows
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError
@@ -127,7 +128,6 @@ class DuckDB(Dialect):
     driver = DuckDBDriver
     values = DuckDBValues()
     sqlglot = "duckdb"
-    has_indexes = False
 
     def start(self) -> None:
         [(self.user, self.default_catalog, self.default_schema)] = self.session.quiet(
@@ -218,9 +218,8 @@ class DuckDB(Dialect):
             [(low, high, count)] = self.session.quiet(extent).rows
             if count and high - low < min(64 * count, 2**29):
                 bitmap = f"bitstring_agg(CAST({values} AS BIGINT) - CAST({low} AS BIGINT), 0, {high - low})"
-                query = f"SELECT bit_count({bitmap}) FROM {relation} AS s"
-                return int(self.session.step("Count the keys", query).rows[0][0])
-        return self.count_distinct(relation, f"hash({values})")
+                return self.count_keys_with(f"bit_count({bitmap})", relation)
+        return self.count_keys_with(f"COUNT(DISTINCT hash({values}))", relation)
 
     def _sequence(self, table: TableName) -> str:
         return f"_etl_craft_row_id_{digest(table.name.lower())}"

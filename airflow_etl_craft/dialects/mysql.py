@@ -12,8 +12,9 @@ import MySQLdb
 import MySQLdb.cursors
 
 from airflow_etl_craft import audit
-from airflow_etl_craft.dialects.base import Dialect, aside, digest, not_a_table
+from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.mysql_values import MySQLValues
+from airflow_etl_craft.dialects.names import aside, digest, not_a_table
 from airflow_etl_craft.dialects.writes import Replacement, Rows
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError, WarehouseError
 from airflow_etl_craft.schema import Column, Dependent, Kind, Table, TableName

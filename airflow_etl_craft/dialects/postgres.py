@@ -11,7 +11,8 @@ from psycopg.rows import tuple_row
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.dialects import postgres_catalog as catalog
-from airflow_etl_craft.dialects.base import Dialect, digest, not_a_table
+from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.dialects.names import digest, not_a_table
 from airflow_etl_craft.dialects.values import Values
 from airflow_etl_craft.dialects.writes import Replacement, Rows
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError
@@ -202,7 +203,7 @@ class Postgres(Dialect):
         if len(key) == 1 and key[0].type.kind is not Kind.TEXT:
             return super().count_keys(relation, key)
         # Sorting numbers is much quicker than sorting or grouping text.
-        return self.count_distinct(relation, f"hash_record_extended(ROW({self.exactly(key)}), 0)")
+        return self.count_keys_with(f"COUNT(DISTINCT hash_record_extended(ROW({self.exactly(key)}), 0))", relation)
 
     def create_schema(self, table: TableName) -> None:
         # IF NOT EXISTS alone needs the right to create schemas, and fails in a race.

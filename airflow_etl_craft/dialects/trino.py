@@ -17,9 +17,10 @@ import requests
 import trino.exceptions
 
 from airflow_etl_craft import audit
-from airflow_etl_craft.dialects.base import Claim, Dialect, digest, not_a_table
+from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.dialects.names import digest, not_a_table
 from airflow_etl_craft.dialects.trino_values import TrinoValues
-from airflow_etl_craft.dialects.writes import LOCATOR, Changes, Replacement, Rows
+from airflow_etl_craft.dialects.writes import LOCATOR, Changes, Claim, Replacement, Rows
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, WarehouseError
 from airflow_etl_craft.schema import Column, Dependent, Table, TableName
 from airflow_etl_craft.session import Driver, Reply
@@ -62,7 +63,6 @@ class Trino(Dialect):
     sqlglot = "trino"
     row_id_definition = "varchar"
     has_transactions = False
-    has_indexes = False
 
     def start(self) -> None:
         [(self.user, self.default_catalog, self.default_schema, version)] = self.session.quiet(

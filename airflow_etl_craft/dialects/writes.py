@@ -15,6 +15,14 @@ LOCATOR = "_etl_locator"
 
 
 @dataclass(frozen=True)
+class Claim:
+    """The rows that a load locks: one writer's, or else the whole table."""
+
+    writer: str | None = None
+    may_overlap: bool = False  # whether a differently named writer may mean some of the same rows
+
+
+@dataclass(frozen=True)
 class Rows:
     """Some rows of a relation, which `where` and `values` know as ``s``."""
 

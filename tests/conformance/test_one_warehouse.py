@@ -133,7 +133,7 @@ def test_mysql_without_md5_names_the_component(t, wh):
 
 @trino
 def test_trino_refuses_a_server_that_can_lose_commits(t, wh):
-    if int(wh.sql("SELECT version()")[0][0]) >= 436:
+    if int(wh.sql("SELECT version()")[0][0][:3]) >= 436:
         pytest.skip("this server has the fix")
     with pytest.raises(DefinitionError, match=r"can lose a commit.*436.*etl_craft_allow_old_trino"):
         t.load("create", [(1, "a")], conn_id=wh.variant(etl_craft_allow_old_trino=False))
