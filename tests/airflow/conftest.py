@@ -6,7 +6,7 @@ import pytest
 from tests.support import servers
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster(server):
     from tests.airflow.cluster import Cluster
 
