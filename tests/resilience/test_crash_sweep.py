@@ -67,9 +67,13 @@ class Case:
         self.task = self.t.task(action, NEW, dag, **arguments)
 
     def state(self):
-        if self.t.name.split(".")[1] not in self.t.wh.tables():
+        # Read first: a reader waits for a swap that is under way, but MariaDB's list of tables does not.
+        try:
+            return self.t.rows(", ".join(name for name in self.t.columns() if name not in DIFFERS_BETWEEN_RUNS))
+        except Exception as error:
+            if not re.search("does not exist|doesn't exist|Unknown database", str(error)):
+                raise
             return None
-        return self.t.rows(", ".join(name for name in self.t.columns() if name not in DIFFERS_BETWEEN_RUNS))
 
     def execute(self, around_each_statement):
         """Run the task in a child process, and return its exit code."""
@@ -92,7 +96,9 @@ class Case:
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize(
+    "scenario", [pytest.param(name, marks=[pytest.mark.unsampled] * (name == "scd2")) for name in SCENARIOS]
+)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_table_is_old_or_new_and_one_retry_mends_it(request, wh, scenario, fault, tmp_path):
     if fault == "cut off" and not wh.can("server"):

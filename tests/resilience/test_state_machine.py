@@ -121,7 +121,9 @@ class Loads(RuleBasedStateMachine):
 
 @pytest.mark.sampled
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("kind", ["overwrite", "append", "scd1", "scd2", "scd1 feed", "scd2 feed"])
+@pytest.mark.parametrize(
+    "kind", ["overwrite", "append", "scd1", pytest.param("scd2", marks=pytest.mark.unsampled), "scd1 feed", "scd2 feed"]
+)
 def test_tables_follow_the_model(request, wh, kind):
     numbers = itertools.count()
 
