@@ -222,11 +222,14 @@ class Dialect(ABC):
         properties: Mapping[str, Any],
     ) -> None:
         """Create an empty table with row_id last, made quick to search by each of `lookups`."""
-        definitions = ",\n  ".join([*map(self.define, columns), self.define_row_id(table)])
-        self.session.write("Create the table", f"CREATE TABLE {self.spell(table)} (\n  {definitions}\n)")
+        self.session.write("Create the table", self.spell_create(table, columns))
         self.comment_on(table, columns)
         for lookup in lookups:
             self.create_index(table, lookup)
+
+    def spell_create(self, table: TableName, columns: Sequence[Column], *indexes: str) -> str:
+        definitions = ",\n  ".join([*map(self.define, columns), self.define_row_id(table), *indexes])
+        return f"CREATE TABLE {self.spell(table)} (\n  {definitions}\n)"
 
     def define_row_id(self, table: TableName) -> str:
         return f"{audit.ROW_ID} {self.row_id_definition}"

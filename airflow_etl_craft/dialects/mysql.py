@@ -1,4 +1,4 @@
-"""MySQL 8 and later, and MariaDB 10.6 and later, on InnoDB."""
+"""MySQL and MariaDB, on InnoDB."""
 
 from __future__ import annotations
 
@@ -200,11 +200,8 @@ class MySQL(Dialect):
         properties: Mapping[str, Any],
     ) -> None:
         # One statement, so that a crash cannot leave the table without its indexes.
-        parts = [*map(self.define, columns), self.define_row_id(table), *map(self._index, lookups)]
-        definitions = ",\n  ".join(parts)
-        self.session.publish(
-            "Create the table", f"CREATE TABLE {self.spell(table)} (\n  {definitions}\n) ENGINE=InnoDB"
-        )
+        statement = self.spell_create(table, columns, *map(self._index, lookups))
+        self.session.publish("Create the table", f"{statement} ENGINE=InnoDB")
 
     def _index(self, columns: Sequence[Column]) -> str:
         long = [column for column in columns if column.type.kind in (Kind.TEXT, Kind.BINARY)]

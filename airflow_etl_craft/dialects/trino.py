@@ -192,9 +192,7 @@ class Trino(Dialect):
         ]
         if writers or given:
             properties = {**properties, "partitioning": [*writers, *given]}
-        definitions = ",\n  ".join([*map(self.define, columns), self.define_row_id(table)])
-        statement = f"CREATE TABLE {self.spell(table)} (\n  {definitions}\n){self._with({}, properties)}"
-        self.session.publish("Create the table", statement)
+        self.session.publish("Create the table", self.spell_create(table, columns) + self._with({}, properties))
 
     def _with(self, kept: Mapping[str, str], given: Mapping[str, Any]) -> str:
         properties = {**kept, **{name.lower(): self.values.property(name, value) for name, value in given.items()}}
