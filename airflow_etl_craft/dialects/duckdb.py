@@ -8,7 +8,9 @@ import re
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -41,7 +43,9 @@ class DuckDBDriver(Driver):
                 "the connection names no DuckDB file, and a load into memory would vanish. "
                 'Put the path in its host: {"conn_type": "duckdb", "host": "/path/to/warehouse.duckdb"}.'
             )
-        self.path = os.path.realpath(database)
+        self.path = os.path.realpath(os.path.expanduser(database))
+        if not (self.hook.read_only or os.path.exists(self.path)):
+            self._create_file()
         deadline = time.monotonic() + control.lock_timeout
         for attempt in itertools.count():
             if (holder := self._open()) is None:
@@ -51,6 +55,14 @@ class DuckDBDriver(Driver):
             if time.monotonic() >= deadline:
                 raise LockTimeoutError
             control.back_off(attempt // 2, longest=min(3, deadline - time.monotonic()))
+
+    def _create_file(self) -> None:
+        """Put an empty database in place whole. DuckDB makes the file first, and locks and fills it later."""
+        # FileExistsError means that a rival was first. Any other trouble DuckDB reports when it opens the path.
+        with suppress(OSError), TemporaryDirectory(prefix=".etl-craft-", dir=os.path.dirname(self.path)) as folder:
+            empty = os.path.join(folder, "empty.duckdb")
+            duckdb.connect(empty, config=self.hook.get_connect_config()).close()
+            os.link(empty, self.path)
 
     def _open(self) -> str | None:
         """Open the file, or say who has it."""

@@ -2,6 +2,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -129,3 +130,19 @@ def test_duckdb_loads_queue_for_the_file(t, wh, log):
         slow.result()
     assert t.rows("id") == [(1,), (2,), (3,), (4,)]
     assert "(PID " in log()
+
+
+@pytest.mark.only("duckdb")
+def test_a_new_duckdb_file_is_never_seen_half_made(t, wh):
+    file = Path(wh.connection["host"])
+
+    def first_size():
+        while not file.exists():
+            pass
+        return file.stat().st_size
+
+    for _ in range(10):
+        file.unlink(missing_ok=True)
+        size, _ = in_parallel(first_size, partial(t.load, "create", [(1, "a")]))
+        assert size >= 3 * 4096, "a rival would have found a file without DuckDB's three headers"
+    assert [path.name for path in file.parent.iterdir()] == [file.name]
