@@ -48,6 +48,7 @@ class Column:
     default: str | None = None  # anything that fills the column when an INSERT leaves it out
     computed: bool = False
     comment: str | None = None
+    required: bool = False  # NOT NULL
 
 
 @dataclass(frozen=True)

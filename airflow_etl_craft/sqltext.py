@@ -91,24 +91,35 @@ class Condition:
         )
 
 
-def order_terms(text: str, dialect: str) -> list[str]:
-    """Spell an ORDER BY list so that NULLs come last on every warehouse, unless it says otherwise."""
-    sql = Condition.read(text, dialect, "dedupe_order").sql
-    tokens = (_tokens(sql, dialect, "dedupe_order") or [])[1:-1]
-    groups: list[list[Token]] = [[]]
-    for token, depth in zip(tokens, _depths(tokens), strict=True):
-        if _is(token, "COMMA") and depth == 0:
-            groups.append([])
-        else:
-            groups[-1].append(token)
-    terms = []
-    for group in groups:
-        term = _DIRECTION.fullmatch(sql[group[0].start : group[-1].end + 1]) if group else None
-        if not term or term[1].isdigit():
-            raise DefinitionError(f"dedupe_order is {text!r}. Name columns, as in 'updated_at DESC'.")
-        nulls = "DESC" if (term[3] or "").upper() == "FIRST" else "ASC"
-        terms += [f"({term[1]}) IS NULL {nulls}", f"{term[1]} {term[2] or 'ASC'}"]
-    return terms
+@dataclass(frozen=True)
+class Order:
+    """An ORDER BY list in which NULLs come last on every warehouse, unless it says otherwise."""
+
+    terms: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, text: str, dialect: str) -> Order:
+        sql = Condition.read(text, dialect, "dedupe_order").sql
+        tokens = (_tokens(sql, dialect, "dedupe_order") or [])[1:-1]
+        groups: list[list[Token]] = [[]]
+        for token, depth in zip(tokens, _depths(tokens), strict=True):
+            if _is(token, "COMMA") and depth == 0:
+                groups.append([])
+            else:
+                groups[-1].append(token)
+        terms = []
+        for group in groups:
+            term = _DIRECTION.fullmatch(sql[group[0].start : group[-1].end + 1]) if group else None
+            if not term or term[1].isdigit():
+                raise DefinitionError(f"dedupe_order is {text!r}. Name columns, as in 'updated_at DESC'.")
+            nulls = "DESC" if (term[3] or "").upper() == "FIRST" else "ASC"
+            terms += [f"({term[1]}) IS NULL {nulls}", f"{term[1]} {term[2] or 'ASC'}"]
+        return cls(tuple(terms))
+
+    def mentions(self, column: str) -> bool:
+        """Tell whether it may read a column, however the name is quoted."""
+        text = " ".join(self.terms).casefold()
+        return bool(text) and all(word in text for word in re.findall(r"\w+", column.casefold()))
 
 
 def name_parts(table: str) -> list[tuple[str, bool]]:

@@ -1,7 +1,6 @@
 """The one join at the heart of a merge.
 
-It gives every source row a verdict by comparing values, and hashes only the rows that will be written.
-An unchanged row keeps little more than its key, which is enough to find repeats.
+It gives every source row a verdict by comparing values, and keeps and hashes only the rows that differ.
 """
 
 from __future__ import annotations
@@ -10,47 +9,97 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_etl_craft.actions.fit import Fit
-from airflow_etl_craft.actions.keys import Key
-from airflow_etl_craft.actions.verdicts import FLAG, HASH, VERDICT, Verdict, first_match
+from airflow_etl_craft.actions.keys import Key, Keyed
+from airflow_etl_craft.actions.verdicts import FLAG, HASH, VERDICT, Judged, Rules, Verdict, first_match
 from airflow_etl_craft.dialects.hashing import row_hash
 from airflow_etl_craft.dialects.writes import LOCATOR
+from airflow_etl_craft.errors import DataError
 from airflow_etl_craft.schema import Column
+from airflow_etl_craft.sqltext import Order
+
+_DIFFERS = f"{VERDICT} > {Verdict.UNCHANGED.sql}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    differences: Judged
+    source_rows: int
+    keys: int
+    matched: str  # a query for the locator of every stored row that a source row met
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     fit: Fit
+    rules: Rules
     match_on: Key
     candidates: str  # the stored rows that a source row may match
     compared: Sequence[Column]
     hashed: Sequence[Column]
     preserve_target: bool
     has_deletes: bool  # whether source rows carry a FLAG
-    off_limits: str | None
     stale: str | None
-    extras: Mapping[str, str]  # more to keep for each written row
+    extras: Mapping[str, str]  # more to keep for each row that differs
 
-    def query(self, incoming: str) -> str:
+    def of_stage(self, incoming: Keyed) -> Outcome:
+        """Compare rows whose keys have been checked already."""
+        joined = self._joined(incoming.relation, incoming.keys)
+        differences = self.rules.judge(
+            "Compare with the table", f"SELECT s.*,\n  {self._hash} AS {HASH}\nFROM ({joined}) AS s\nWHERE {_DIFFERS}"
+        )
+        if differences.counts.total() > differences.count(Verdict.NEW, Verdict.NEW_BUT_DELETED):
+            self._refuse_ambiguous_match(f"({self._matches(differences.relation)})")
+        return Outcome(differences, incoming.rows, incoming.keys, self._matches(incoming.relation))
+
+    def of_select(self, incoming: str, order: Order) -> Outcome:
+        """Compare rows as the SELECT returns them. An unchanged row keeps only what settles a repeated key."""
+        db = self.fit.target.db
+        names = {column: db.values.quote(column.name) for column in self.fit.columns}
+        known = [names[c] for c in self.compared if c not in self.match_on.columns and not order.mentions(c.name)]
+        every_row = db.sparse_scratch(
+            "Compare with the table",
+            db.fence(self._joined(incoming)),
+            always=[name for name in (*names.values(), LOCATOR, VERDICT) if name not in known],
+            sometimes={name: name for name in (*known, *self.extras)} | {HASH: self._hash},
+            when=f"{VERDICT} > {Verdict.UNCHANGED}",
+        )
+        found = self.match_on.check(every_row)
+        if found.may_repeat:
+            self._refuse_ambiguous_match(every_row)
+            found = self.match_on.settle(found, [*self.fit.columns, Column(VERDICT, db.values.type("integer"))], order)
+        differences = self.rules.judge("Keep what differs", f"SELECT * FROM {found.relation} AS s WHERE {_DIFFERS}")
+        return Outcome(differences, found.rows, found.keys, f"SELECT {LOCATOR} FROM {every_row} AS s")
+
+    @property
+    def _hash(self) -> str:
+        return row_hash(self.fit.target.values, self.hashed)
+
+    def _joined(self, incoming: str, count: int | None = None) -> str:
         target = self.fit.target
-        db, quote = target.db, target.values.quote
         extras = {**self.extras, **({FLAG: f"s.{FLAG}"} if self.has_deletes else {})}
-        joined = [
-            *(f"{self._value(column)} AS {quote(column.name)}" for column in self.fit.columns),
+        selected = [
+            *(f"{self._value(column)} AS {target.values.quote(column.name)}" for column in self.fit.columns),
             *(f"{value} AS {name}" for name, value in extras.items()),
             f"t.{LOCATOR}",
             f"{self._verdict()} AS {VERDICT}",
         ]
-        inner = db.fence(
-            "SELECT\n  " + ",\n  ".join(joined) + f"\nFROM {incoming} AS s\n"
-            f"LEFT JOIN {target.view(self.candidates)} AS t ON {self.match_on.match('t', 's')}"
+        return (
+            "SELECT\n  " + ",\n  ".join(selected) + f"\nFROM {incoming} AS s\n"
+            f"LEFT JOIN {target.view(self.candidates, lookups=count)} AS t ON {self.match_on.match('t', 's')}"
         )
-        droppable = {quote(c.name) for c in self.compared if c not in self.match_on.columns} | set(extras)
-        kept = [
-            f"CASE WHEN {VERDICT} > {Verdict.UNCHANGED} THEN {name} END AS {name}" if name in droppable else name
-            for name in (*(quote(column.name) for column in self.fit.columns), *extras, LOCATOR, VERDICT)
-        ]
-        hashed = f"CASE WHEN {VERDICT} >= {Verdict.NEW} THEN {row_hash(target.values, self.hashed)} END AS {HASH}"
-        return "SELECT\n  " + ",\n  ".join([*kept, hashed]) + f"\nFROM {inner} AS judged"
+
+    def _matches(self, relation: str) -> str:
+        return (
+            f"SELECT {', '.join(self.match_on.names('s'))}, t.{LOCATOR}\nFROM {relation} AS s\n"
+            f"JOIN {self.fit.target.view(self.candidates)} AS t ON {self.match_on.match('t', 's')}"
+        )
+
+    def _refuse_ambiguous_match(self, relation: str) -> None:
+        if keys := self.match_on.sample(relation, having=f"MIN(s.{LOCATOR}) <> MAX(s.{LOCATOR})"):
+            raise DataError(
+                f"the table holds several current rows for one key ({keys}). "
+                "Check that merge_key is complete, or remove the extra rows."
+            )
 
     def _stored(self, column: Column) -> str:
         values = self.fit.target.values
@@ -74,7 +123,7 @@ class Comparison:
                 (deletes and f"{new} AND {deletes}", Verdict.NEW_BUT_DELETED),
                 (new, Verdict.NEW),
                 ("\n      AND ".join(same), Verdict.UNCHANGED),
-                (self.off_limits, Verdict.OFF_LIMITS),
+                (self.rules.off_limits, Verdict.OFF_LIMITS),
                 (self.stale, Verdict.STALE),
                 (deletes and f"{was_live} AND {deletes}", Verdict.DELETED),
             ],

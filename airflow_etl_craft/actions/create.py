@@ -35,7 +35,8 @@ class Create(SelectAction):
             self.db.create_schema(self.job.table)
         # What cannot be rebuilt on a new table survives only if the old one is refilled.
         in_place = self.db.has_transactions and any(dependent.rebuild is None for dependent in dependents)
-        if in_place or self.dry_run or not (self.allow_empty or self.db.has_transactions):
+        counts_first = self.dry_run or not (self.allow_empty or self.db.has_transactions)
+        if in_place or counts_first or self.db.inserts_from_a_stage:
             self.source.stage()
         self.source.check(self.checks)
         refuse_empty(self.source.count, self.allow_empty)

@@ -34,12 +34,13 @@ class Delete(SelectAction):
         self.db.watch(target.table, target.own)
         source_rows = self.source.stage()
         fit.refuse_loss()
-        key.tally(fit.relation())
+        found = key.check(fit.relation())
         self.db.source_is_read(self.job.table, self.claim)
 
         rules = Rules(target, self.allow_stale, self.effective_at)
         stored = target.view() if self.hard_delete else target.view(target.live)
-        matched = f"{stored} AS t\nJOIN ({key.grouped(fit.relation())}) AS s ON {key.match('t', 's')}"
+        keys = f"({key.grouped(found.relation)})" if found.may_repeat else found.relation
+        matched = f"{stored} AS t\nJOIN {keys} AS s ON {key.match('t', 's')}"
         if self.hard_delete:
             judged = _judge_every_version(rules, key, matched)
             changes = Changes(deletes=(judged.rows("Remove the rows", {}, Verdict.DELETED),))

@@ -74,6 +74,9 @@ class Fit:
     def relation(self, also: dict[str, str] | None = None) -> str:
         """Spell the SELECT's rows in the table's names and types."""
         db = self.target.db
+        as_selected = all((a.name, a.type) == (b.name, b.type) for a, b in self.pairs.items())
+        if as_selected and not also and self.source.count is not None:
+            return self.source.relation
         query = db.query(Rows("", self.source.relation, None), self.values | (also or {}))
         return db.fence(query) if self.source.count is None else f"({query})"
 

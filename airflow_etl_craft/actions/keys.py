@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,8 +10,22 @@ from airflow_etl_craft.dialects.hashing import row_hash
 from airflow_etl_craft.dialects.writes import EVERY_ROW
 from airflow_etl_craft.errors import DataError, rows_of
 from airflow_etl_craft.schema import Column
+from airflow_etl_craft.sqltext import Order
 
 _KEYS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A relation with no NULL key."""
+
+    relation: str
+    rows: int  # before repeats were settled
+    keys: int  # until they are, this may come out low, but never high
+
+    @property
+    def may_repeat(self) -> bool:
+        return self.keys < self.rows
 
 
 @dataclass(frozen=True)
@@ -50,39 +63,40 @@ class Key:
         ]
         return "; ".join(shown + ["..."] * (len(found) > _KEYS_SHOWN))
 
-    def tally(self, relation: str, by: str | None = None, where: str = EVERY_ROW) -> Counter[int]:
-        """Count the rows for each value of `by`, and refuse NULL keys in the same pass."""
-        counts = ", ".join(f"COUNT({name})" for name in self.names("s"))
-        query = f"SELECT {by or 0}, COUNT(*), {counts} FROM {relation} AS s WHERE {where}"
-        groups = self.db.session.step("Count rows and NULL keys", f"{query} GROUP BY {by}" if by else query).rows
+    def check(self, relation: str, also: Sequence[Column] = ()) -> Keyed:
+        """Count the rows and the keys in one pass, and refuse NULL in the key or in the columns `also`."""
+        required = Key(self.db, [*self.columns, *also])
+        counts = [self.db.count_keys(relation, self.columns), *(f"COUNT({name})" for name in required.names("s"))]
+        query = f"SELECT COUNT(*), {', '.join(counts)} FROM {relation} AS s"
+        [(rows, keys, *filled)] = self.db.session.step("Check the keys", query).rows
         nulls = [
-            f"{column.name!r} is NULL in {rows_of(count)}"
-            for place, column in enumerate(self.columns, start=2)
-            if (count := sum(group[1] - group[place] for group in groups))
+            f"{column.name!r} is NULL in {rows_of(rows - count)}"
+            for column, count in zip(required.columns, filled, strict=True)
+            if count < rows
         ]
         if nulls:
             raise DataError(f"key column {' and '.join(nulls)} of the SELECT. Filter them out, or fill it in.")
-        return Counter({group[0]: group[1] for group in groups})
+        return Keyed(relation, rows, keys)
 
-    def count(self, relation: str) -> int:
-        """Count the distinct keys. It may come out low, but never high."""
-        return self.db.count_keys(relation, self.columns)
-
-    def one_row_each(self, relation: str, identity: Sequence[Column], order: Sequence[str] = ()) -> str:
+    def settle(self, found: Keyed, identity: Sequence[Column], order: Order) -> Keyed:
         """Keep each key's first row in `order`. Rows that tie for it must agree on `identity`."""
-        window = f"(PARTITION BY {', '.join(self.exact('s'))} ORDER BY {', '.join(order or self.exact('s')[:1])})"
+        if not found.may_repeat:
+            return found
+        window = f"(PARTITION BY {', '.join(self.exact('s'))} ORDER BY {', '.join(order.terms or self.exact('s')[:1])})"
         ranked = (
             f"SELECT s.*, RANK() OVER w AS _etl_rank, ROW_NUMBER() OVER w AS _etl_place, "
-            f"COUNT(*) OVER w AS _etl_tied\nFROM {relation} AS s\nWINDOW w AS {window}"
+            f"COUNT(*) OVER w AS _etl_tied\nFROM {found.relation} AS s\nWINDOW w AS {window}"
         )
         content = f"CASE WHEN _etl_tied > 1 THEN {row_hash(self.db.values, identity, 's.')} END"
         leaders, _ = self.db.scratch(
             "Rank each key's rows", f"SELECT s.*, {content} AS _etl_content\nFROM ({ranked}) AS s\nWHERE _etl_rank = 1"
         )
         if ties := self.sample(leaders, "_etl_tied > 1", having="MIN(_etl_content) <> MAX(_etl_content)"):
-            remedy = "Add a tie-breaker to dedupe_order" if order else "Pass dedupe_order to pick one"
+            remedy = "Add a tie-breaker to dedupe_order" if order.terms else "Pass dedupe_order to pick one"
             raise DataError(f"the SELECT returns differing rows for one key ({ties}). {remedy}, or fix the SELECT.")
-        return f"(SELECT * FROM {leaders} WHERE _etl_place = 1)"
+        firsts = f"(SELECT * FROM {leaders} WHERE _etl_place = 1)"
+        [(keys,)] = self.db.session.quiet(f"SELECT COUNT(*) FROM {firsts} AS s").rows
+        return Keyed(firsts, found.rows, keys)
 
 
 def _shown(value: object) -> str:

@@ -43,13 +43,17 @@ class Load(SelectAction):
         if clearing:
             fit.target.refuse_clearing_others()
 
+    def goes_straight_in(self, fit: Fit) -> bool:
+        """Rows need no stage, unless there will be no write to count, or one that cannot be taken back."""
+        possible = self.db.has_transactions and fit.target.takes_rows_directly and not (self.dry_run or fit.added)
+        return possible and not self.db.inserts_from_a_stage
+
     def replace(self, where: str, *, complete: bool, allow_empty: bool = True) -> Result:
         """Put the SELECT's rows in the place of the writer's rows that meet `where`."""
         target = Target.open(self.job, self.name)
         fit = Fit.of_rows(self.source, target, evolve=self.schema_evolution, complete=complete)
         self.db.watch(target.table, f"{target.own} AND {where}")
-        # Rows go straight in, unless there will be no write to count, or one that cannot be taken back.
-        if self.dry_run or not self.db.has_transactions or fit.added or not target.takes_rows_directly:
+        if not self.goes_straight_in(fit):
             self.source.stage()
         self.admit(fit, clearing=where == EVERY_ROW)
         refuse_empty(self.source.count, allow_empty)
@@ -58,7 +62,8 @@ class Load(SelectAction):
         removed, inserted = target.replace(where, rows)
         refuse_empty(inserted, allow_empty)
         self.growth = inserted - removed
-        return Result(source_rows=inserted, inserted_rows=inserted, deleted_rows=removed)
+        size = target.size_once_replaced(inserted) if where == EVERY_ROW else None
+        return Result(source_rows=inserted, target_rows=size, inserted_rows=inserted, deleted_rows=removed)
 
 
 @dataclass(kw_only=True)

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from airflow_etl_craft.actions.compare import Comparison
+from airflow_etl_craft.actions.compare import Comparison, Outcome
 from airflow_etl_craft.actions.delete import flagging, judge_live_rows
 from airflow_etl_craft.actions.fit import Fit
-from airflow_etl_craft.actions.keys import Key
+from airflow_etl_craft.actions.keys import Key, Keyed
 from airflow_etl_craft.actions.load import Load
 from airflow_etl_craft.actions.target import Target
-from airflow_etl_craft.actions.verdicts import FLAG, HASH, VERDICT, Judged, Rules, Verdict, among
-from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, NO_ROW, Changes
+from airflow_etl_craft.actions.verdicts import FLAG, HASH, Judged, Rules, Verdict, among
+from airflow_etl_craft.dialects.hashing import row_hash
+from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, NO_ROW, Changes, Rows
 from airflow_etl_craft.errors import DataError, LoadError
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column
+from airflow_etl_craft.sqltext import Order
+
+_FILL = "Insert the rows"
 
 
 @dataclass(kw_only=True)
 class Merge(Load):
     merge_key: Sequence[str]
     merge_compare_columns: Sequence[str] | None = None
-    dedupe_order: Sequence[str] = ()  # ORDER BY terms
+    dedupe_order: Order = field(default_factory=Order)
     preserve_target: bool = False
     allow_stale: bool = False
     full_refresh: bool = False
@@ -52,38 +56,38 @@ class Merge(Load):
         self.db.watch(self.target.table, self.target.own)
         self.admit(self.fit, clearing=self.full_refresh, key=self.key)
 
-        judged, source_rows = self._compare()
-        changes, result = self.changes(judged)
-        result.source_rows = source_rows
-        result.unchanged_rows = judged.count(Verdict.UNCHANGED)
-        result.duplicate_rows = source_rows - judged.counts.total()
-        if self.delete_missing and not self.full_refresh:
-            changes = self._with_missing_keys_flagged(judged, changes, result)
-        self._write(changes, result)
-        if not (self.db.has_transactions or self.dry_run) and result.changed_rows:
-            self._verify(judged)
-        if not self.sequence:
-            self.rules.warn_of_stale(result.stale_rows or 0)
-        return result
+        # A feed's rows may be deletes or later versions, so they are judged even against nothing.
+        afresh = not self.sequence and (self.full_refresh or self.target.is_empty)
+        return self._fill() if afresh else self._merge()
+
+    def opening_stamps(self) -> dict[str, str]:
+        """Spell what else a key's first row is stamped with."""
+        return {}
+
+    @property
+    def others(self) -> list[Column]:
+        return [column for column in self.fit.columns if column not in self.key.columns]
+
+    @property
+    def hashed(self) -> list[Column]:
+        named = self.merge_compare_columns
+        return self.others if named is None else self.fit.pick(named, "merge_compare_columns")
 
     def stored(self, where: str) -> str:
         """Narrow a condition on stored rows to none, if a full refresh is about to remove them."""
         return NO_ROW if self.full_refresh else where
 
     def plain_comparison(self) -> Comparison:
-        others = [column for column in self.fit.columns if column not in self.key.columns]
-        named = self.merge_compare_columns
-        hashed = others if named is None else self.fit.pick(named, "merge_compare_columns")
         return Comparison(
             fit=self.fit,
+            rules=self.rules,
             match_on=self.key,
             candidates=self.stored(EVERY_ROW),
             # In a feed, ignoring a column would make the outcome depend on the order of arrival.
-            compared=others if self.sequence else hashed,
-            hashed=hashed,
+            compared=self.others if self.sequence else self.hashed,
+            hashed=self.hashed,
             preserve_target=self.preserve_target,
             has_deletes=self.delete_when is not None,
-            off_limits=self.rules.off_limits,
             stale=self.rules.stale,
             extras={},
         )
@@ -95,47 +99,69 @@ class Merge(Load):
         stamps = self.target.stamps(new=new, **{"hash_key": f"s.{HASH}", "delete_flag": flag, **others})
         return {column.name: f"s.{self.values.quote(column.name)}" for column in columns} | stamps
 
-    def _compare(self) -> tuple[Judged, int]:
-        """Give each key one verdict. Return them, and the number of source rows."""
-        picks_rows = bool(self.dedupe_order or self.sequence or self.preserve_target)
-        # Where a lost race is routine, keep the SELECT's rows for the next attempt.
-        if picks_rows or not self.db.has_transactions:
-            self.source.stage()
+    def _fill(self) -> Result:
+        """With no stored rows to compare, insert the SELECT's rows and nothing else."""
+        values = self.written_values(
+            new=True, hash_key=row_hash(self.values, self.hashed, "s."), **self.opening_stamps()
+        )
+        key_takes_null = not any(column.required for column in self.key.columns)
+        if self.goes_straight_in(self.fit) and key_takes_null and not self.dedupe_order.terms:
+            # Repeated keys are rare, so look for them afterwards, where the rows have landed.
+            removed, _ = self.target.replace(EVERY_ROW, Rows(_FILL, self.fit.relation(), None, values=values))
+            found = self.key.check(self.target.view())
+            if found.may_repeat:
+                found = self.key.settle(found, self.fit.columns, self.dedupe_order)
+                self.target.replace(EVERY_ROW, Rows(_FILL, found.relation, found.keys, values=values))
+        else:
+            found = self._staged(self.key)
+            self.fit.add_columns()
+            removed, _ = self.target.replace(EVERY_ROW, Rows(_FILL, found.relation, found.keys, values=values))
+            self._verify(found.relation, EVERY_ROW, found.keys)
+        self.growth = found.keys - removed
+        return Result(
+            source_rows=found.rows,
+            target_rows=self.target.size_once_replaced(found.keys),
+            inserted_rows=found.keys,
+            deleted_rows=removed,
+            unchanged_rows=0,
+            duplicate_rows=found.rows - found.keys,
+            stale_rows=0,
+        )
+
+    def _merge(self) -> Result:
+        outcome = self._compare()
+        judged = outcome.differences
+        changes, result = self.changes(judged)
+        result.source_rows = outcome.source_rows
+        result.unchanged_rows = outcome.keys - judged.counts.total()
+        result.duplicate_rows = outcome.source_rows - outcome.keys
+        if self.delete_missing:
+            changes = self._with_missing_keys_flagged(outcome, changes, result)
+        self._write(changes, result)
+        live = (Verdict.NEW, Verdict.CHANGED)
+        self._verify(judged.relation, among(*live), judged.count(*live))
+        if not self.sequence:
+            self.rules.warn_of_stale(result.stale_rows or 0)
+        return result
+
+    def _compare(self) -> Outcome:
         comparison = self.comparison()
-        key = comparison.match_on
+        # These need a repeated key's values whole, and a comparison of the bare SELECT drops some.
+        needs_whole_rows = self.sequence or self.preserve_target
+        if needs_whole_rows or self.db.compares_from_a_stage or self.source.count is not None:
+            return comparison.of_stage(self._staged(comparison.match_on))
+        return comparison.of_select(self.fit.relation(), self.dedupe_order)
+
+    def _staged(self, key: Key) -> Keyed:
+        """Stage the SELECT, and leave one row for each key."""
+        self.source.stage()
         flag = {FLAG: f"CASE WHEN {self.delete_when} THEN 'Y' ELSE 'N' END"} if self.delete_when else {}
-        incoming = self.fit.relation(flag)
-        keys = None
-        if picks_rows:
-            # These need a repeated key's values whole, so settle repeats before comparing drops any.
-            incoming, keys = self._settle_repeats(incoming, key)
+        found = key.check(self.fit.relation(flag), also=[c for c in self.sequence if c not in key.columns])
+        latest = [f"{value} DESC" for value in Key(self.db, self.sequence).exact("s")]
+        return key.settle(found, self.fit.columns, Order((*latest, *self.dedupe_order.terms)))
 
-        relation, count = self.db.scratch("Compare with the table", comparison.query(incoming))
-        counts = key.tally(relation, by=VERDICT, where=f"{VERDICT} > {Verdict.UNCHANGED.sql}")
-        counts[Verdict.UNCHANGED] = count - counts.total()
-        if count > (keys or key.count(relation)):
-            self._refuse_ambiguous_match(relation, key)
-            verdict = Column(VERDICT, self.values.type("integer"))
-            relation = key.one_row_each(relation, [*self.fit.columns, verdict])
-            counts = key.tally(relation, by=VERDICT)
-        return self.rules.admit(Judged(relation, counts)), self.source.count or count
-
-    def _settle_repeats(self, incoming: str, key: Key) -> tuple[str, int]:
-        count = Key(self.db, [*self.key.columns, *self.sequence]).tally(incoming).total()
-        if (keys := key.count(incoming)) < count:
-            latest = [f"{value} DESC" for value in Key(self.db, self.sequence).exact("s")]
-            incoming = key.one_row_each(incoming, self.fit.columns, [*latest, *self.dedupe_order])
-        return incoming, keys
-
-    def _refuse_ambiguous_match(self, relation: str, key: Key) -> None:
-        if keys := key.sample(relation, having=f"MIN(s.{LOCATOR}) <> MAX(s.{LOCATOR})"):
-            raise DataError(
-                f"the table holds several current rows for one key ({keys}). "
-                "Check that merge_key is complete, or remove the extra rows."
-            )
-
-    def _with_missing_keys_flagged(self, judged: Judged, changes: Changes, result: Result) -> Changes:
-        seen = self.db.fence(f"SELECT {LOCATOR} FROM {judged.relation} AS s")
+    def _with_missing_keys_flagged(self, outcome: Outcome, changes: Changes, result: Result) -> Changes:
+        seen = self.db.fence(outcome.matched)
         unseen = (
             f"{self.target.view(self.target.live)} AS t\n"
             f"LEFT JOIN {seen} AS s ON s.{LOCATOR} = t.{LOCATOR}\nWHERE s.{LOCATOR} IS NULL"
@@ -163,9 +189,11 @@ class Merge(Load):
             self.db.apply(self.target.table, self.target.own, changes.without_empty())
         self.growth = (inserts.count or 0) - removed
 
-    def _verify(self, judged: Judged) -> None:
+    def _verify(self, relation: str, where: str, count: int) -> None:
         """Without locks, only the server's conflict detection keeps racing merges apart. Check that it did."""
-        written = self.key.grouped(judged.relation, among(Verdict.NEW, Verdict.CHANGED))
+        if self.db.has_transactions or self.dry_run or not count:
+            return
+        written = self.key.grouped(relation, where)
         stored = (
             f"(SELECT s.*, t.{LOCATOR}, {self.target.live} AS _etl_live\nFROM ({written}) AS s\n"
             f"LEFT JOIN {self.target.view()} AS t ON {self.key.match('t', 's')})"

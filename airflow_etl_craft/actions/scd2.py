@@ -17,8 +17,10 @@ class Scd2Merge(Merge):
     name = ActionName.SCD2_MERGE
 
     def comparison(self) -> Comparison:
-        active = self.stored(self.target.live)
-        return replace(self.plain_comparison(), candidates=active, extras={TURN: self.rules.turn})
+        return replace(self.plain_comparison(), candidates=self.target.live, extras={TURN: self.rules.turn})
+
+    def opening_stamps(self) -> dict[str, str]:
+        return {"active_flag": "'Y'", "valid_from": self.rules.time}
 
     def changes(self, judged: Judged) -> tuple[Changes, Result]:
         judged = self._mind_closed_history(judged)
@@ -33,7 +35,7 @@ class Scd2Merge(Merge):
         ends_later = f"valid_to > {self.rules.time}"
         stale = self.rules.stale or "1 = 0"
         in_the_way = f"active_flag = 'N' AND ({ends_later} OR {stale})"
-        if self.full_refresh or not judged.count(Verdict.NEW):
+        if not judged.count(Verdict.NEW):
             return judged
         keys = ", ".join(self.key.names("s"))
         returning = (
@@ -53,6 +55,5 @@ class Scd2Merge(Merge):
             f"SELECT {kept},\n  {self.values.later(f's.{TURN}', 'h._etl_ended')} AS {TURN},\n"
             f"  CASE WHEN h._etl_stale = 1 THEN {Verdict.STALE.sql} ELSE s.{VERDICT} END AS {VERDICT}\n"
             f"FROM {judged.relation} AS s\n"
-            f"LEFT JOIN {self.db.fence(f'SELECT * FROM {history}')} AS h ON {self.key.match('h', 's')}\n"
-            f"WHERE s.{VERDICT} > {Verdict.UNCHANGED.sql}",
+            f"LEFT JOIN {self.db.fence(f'SELECT * FROM {history}')} AS h ON {self.key.match('h', 's')}",
         )

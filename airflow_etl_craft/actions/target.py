@@ -101,10 +101,14 @@ class Target:
             return self.values.is_not("active_flag", "'N'")
         return self.values.is_not("delete_flag", "'Y'")
 
-    def view(self, where: str = EVERY_ROW) -> str:
-        """Spell the writer's rows, with their locators, for a FROM clause."""
-        name, locator = self.db.spell(self.table.name), self.table.locator
-        return f"(SELECT t.*, t.{locator} AS {LOCATOR} FROM {name} AS t WHERE {self.own} AND {where})"
+    @property
+    def is_empty(self) -> bool:
+        return not self.db.any_row(self.table.name, self.own)
+
+    def view(self, where: str = EVERY_ROW, lookups: int | None = None) -> str:
+        """Spell the writer's rows, with their locators, for a join that looks up about so many keys."""
+        table = f"{self.db.spell(self.table.name)} AS t{self.db.join_hint(self.table, lookups) if lookups else ''}"
+        return f"(SELECT t.*, t.{self.table.locator} AS {LOCATOR} FROM {table} WHERE {self.own} AND {where})"
 
     def moment(self, time: datetime, column: str) -> str:
         return self.values.moment(time, self.table[column].type)
@@ -155,3 +159,7 @@ class Target:
         if self.db.session.control.dry_run:
             return self.db.count("Count the rows to remove", self.table.name, scope), rows.count or 0
         return counts
+
+    def size_once_replaced(self, inserted: int) -> int | None:
+        """Return the table's row count after all of the writer's rows were replaced, if that settles it."""
+        return inserted if self.own == EVERY_ROW and not self.table.constrained else None

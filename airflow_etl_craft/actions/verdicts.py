@@ -98,13 +98,11 @@ class Rules:
         return self.target.stamps(new=False, active_flag="'N'", valid_to=f"s.{TURN}", **others)
 
     def judge(self, step: str, query: str) -> Judged:
-        """Keep a query's rows, and count their verdicts."""
+        """Keep a query's rows and count their verdicts. Refuse them all if one is off limits."""
         db = self.target.db
         relation, _ = db.scratch(step, query)
         counts = db.session.quiet(f"SELECT {VERDICT}, COUNT(*) FROM {relation} GROUP BY {VERDICT}").rows
-        return self.admit(Judged(relation, Counter({row[0]: row[1] for row in counts})))
-
-    def admit(self, judged: Judged) -> Judged:
+        judged = Judged(relation, Counter({row[0]: row[1] for row in counts}))
         if count := judged.count(Verdict.OFF_LIMITS):
             trespass = self.target.job.owner.trespass
             raise DefinitionError(f"this would change {rows_of(count)} that another writer wrote. {trespass}")

@@ -32,6 +32,8 @@ class Dialect(ABC):
     # Capabilities
     has_transactions: ClassVar[bool] = True
     takes_database_argument: ClassVar[bool] = False
+    compares_from_a_stage: ClassVar[bool] = False  # whether a merge does better to stage the SELECT first
+    inserts_from_a_stage: ClassVar[bool] = False  # and whether an insert does
 
     user: str
     default_catalog: str | None = None
@@ -186,6 +188,13 @@ class Dialect(ABC):
         reply = self.session.step(step, f"CREATE TEMPORARY TABLE {name} {self.scratch_options}AS\n{query}")
         return name, reply.count or 0
 
+    def sparse_scratch(
+        self, step: str, relation: str, always: Sequence[str], sometimes: Mapping[str, str], when: str
+    ) -> str:
+        """Keep a relation's rows, with the values in `sometimes` only where `when` holds. Return them as a relation."""
+        kept = [*always, *(f"CASE WHEN {when} THEN {value} END AS {name}" for name, value in sometimes.items())]
+        return self.scratch(step, "SELECT\n  " + ",\n  ".join(kept) + f"\nFROM {relation} AS s")[0]
+
     def scratch_name(self) -> str:
         return f"_etl_craft_{next(self.scratch_numbers)}"
 
@@ -193,14 +202,13 @@ class Dialect(ABC):
         """Spell a subquery whose columns are computed once, however often they are used."""
         return f"({query})"
 
-    def count_keys(self, relation: str, key: Sequence[Column]) -> int:
-        """Count the distinct keys, none of them NULL. It may come out low, but never high."""
-        if len(key) == 1:
-            return self.count_keys_with(f"COUNT(DISTINCT {self.exactly(key)})", relation)
-        return self.count_keys_with("COUNT(*)", f"(SELECT 1 AS one FROM {relation} AS s GROUP BY {self.exactly(key)})")
+    def join_hint(self, table: Table, lookups: int) -> str:
+        """Spell what follows a table's alias in a join that looks up so many keys, if the planner needs telling."""
+        return ""
 
-    def count_keys_with(self, aggregate: str, relation: str) -> int:
-        return int(self.session.step("Count the keys", f"SELECT {aggregate} FROM {relation} AS s").rows[0][0])
+    def count_keys(self, relation: str, key: Sequence[Column]) -> str:
+        """Spell an aggregate that counts a relation's distinct keys. It may come out low, but never high."""
+        return f"COUNT(DISTINCT {self.exactly(key)})"
 
     def exactly(self, columns: Sequence[Column]) -> str:
         return ", ".join(self.values.exact(f"s.{self.values.quote(c.name)}", c.type) for c in columns)

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from tempfile import TemporaryDirectory
@@ -29,6 +29,7 @@ from airflow_etl_craft.sqltext import name_parts, tables_in
 # DuckDB's own lock keeps other processes out, but not other threads of this one.
 _FILE_LOCKS: dict[str, threading.Lock] = {}
 os.register_at_fork(after_in_child=_FILE_LOCKS.clear)
+_SHARE_WORTH_MOVING = 0.05
 _WIDE_INTEGERS = ("hugeint", "utinyint", "usmallint", "uinteger", "ubigint", "uhugeint")
 
 
@@ -140,6 +141,7 @@ class DuckDB(Dialect):
     driver = DuckDBDriver
     values = DuckDBValues()
     sqlglot = "duckdb"
+    inserts_from_a_stage = True  # numbering any rows but a bare table's holds the whole statement to one thread
 
     def start(self) -> None:
         [(self.user, self.default_catalog, self.default_schema)] = self.session.quiet(
@@ -178,10 +180,10 @@ class DuckDB(Dialect):
                 raise not_a_table("view")
             return None
         [(indexes, comment)] = found
-        described = "column_index, column_name, data_type, column_default, is_generated, comment"
+        described = "column_index, column_name, data_type, column_default, is_generated, comment, NOT is_nullable"
         columns = tuple(
-            Column(name, self.values.type(type_), default or ("generated" if computed else None), computed, note)
-            for _, name, type_, default, computed, note in sorted(self._ask(described, "duckdb_columns()", table))
+            Column(name, self.values.type(type_), default or ("generated" if computed else None), computed, *rest)
+            for _, name, type_, default, computed, *rest in sorted(self._ask(described, "duckdb_columns()", table))
         )
         constrained = bool(indexes or self._ask("1", "duckdb_triggers()", table))
         # A column named rowid hides the real one.
@@ -222,16 +224,28 @@ class DuckDB(Dialect):
                 return nearby == table
         return self.resolve(written) == table
 
-    def count_keys(self, relation: str, key: Sequence[Column]) -> int:
+    def sparse_scratch(
+        self, step: str, relation: str, always: Sequence[str], sometimes: Mapping[str, str], when: str
+    ) -> str:
+        # A NULL takes as much room as a value here, so pack them all into one list, which is empty when NULL.
+        packed = "[struct_pack(\n    " + ",\n    ".join(f"{name} := {v}" for name, v in sometimes.items()) + "\n  )]"
+        table = super().sparse_scratch(step, relation, always, {"_etl_packed": packed}, when)
+        return f"(SELECT {', '.join(always)}, UNNEST(_etl_packed[1]) FROM {table})"
+
+    def count_keys(self, relation: str, key: Sequence[Column]) -> str:
         values = self.exactly(key)
         if len(key) == 1 and key[0].type.sql in ("INTEGER", "BIGINT"):
             # Ids are usually dense, and a bitmap of them is ten times as quick as a hash table.
-            extent = f"SELECT MIN({values}), MAX({values}), COUNT(*) FROM {relation} AS s"
+            extent = f"SELECT MIN({values}), MAX({values}), COUNT({values}) FROM {relation} AS s"
             [(low, high, count)] = self.session.quiet(extent).rows
             if count and high - low < min(64 * count, 2**29):
-                bitmap = f"bitstring_agg(CAST({values} AS BIGINT) - CAST({low} AS BIGINT), 0, {high - low})"
-                return self.count_keys_with(f"bit_count({bitmap})", relation)
-        return self.count_keys_with(f"COUNT(DISTINCT hash({values}))", relation)
+                return f"bit_count(bitstring_agg(CAST({values} AS BIGINT) - CAST({low} AS BIGINT), 0, {high - low}))"
+        return f"COUNT(DISTINCT hash({values}))"
+
+    def define(self, column: Column) -> str:
+        # Hashes hardly shrink, and trying takes a tenth of a load's time.
+        is_hash = column.name == "hash_key" and column.type.kind is Kind.TEXT
+        return super().define(column) + (" USING COMPRESSION uncompressed" if is_hash else "")
 
     def _sequence(self, table: TableName) -> str:
         return f"_etl_craft_row_id_{digest(table.name.lower())}"
@@ -263,20 +277,22 @@ class DuckDB(Dialect):
             self.session.write("Drop its sequence", f"DROP SEQUENCE {self.spell_schema(table.name)}.{ours[0]}")
 
     def insert(self, table: Table, rows: Rows) -> int:
-        # nextval() would hold the whole insert to one thread, so number the rows and then catch it up.
+        # nextval() would hold the insert to one thread too, so number the rows and then catch it up.
         next_id = table[audit.ROW_ID].default or ""
         if "_etl_craft_row_id_" not in next_id or self.session.control.dry_run:
             return super().insert(table, rows)
-        [(first,)] = self.session.quiet(f"SELECT {next_id}").rows
-        numbered = {**rows.values, audit.ROW_ID: f"{first - 1} + ROW_NUMBER() OVER ()"}
-        inserted = super().insert(table, replace(rows, values=numbered))
-        self.session.quiet(f"SELECT MAX({next_id}) FROM range({inserted} - 1)")
+        [(first, span)] = self.session.quiet(f"SELECT {next_id}, (SELECT COUNT(*) FROM {rows.relation} AS s)").rows
+        numbered = f"(SELECT *, ROW_NUMBER() OVER () AS _etl_number FROM {rows.relation} AS s)"
+        values = {**rows.values, audit.ROW_ID: f"{first - 1} + s._etl_number"}
+        inserted = super().insert(table, replace(rows, relation=numbered, values=values))
+        self.session.quiet(f"SELECT MAX({next_id}) FROM range({span} - 1)")
         return inserted
 
     def update(self, table: Table, rows: Rows) -> int | None:
-        if table.constrained or table.locator != "rowid":
+        [(size,)] = self._ask("estimated_size", "duckdb_tables()", table.name)
+        if table.constrained or table.locator != "rowid" or (rows.count or 0) > size * _SHARE_WORTH_MOVING:
             return super().update(table, rows)
-        # An UPDATE rewrites every block of each column that it touches. Moving the rows writes only them.
+        # An UPDATE rewrites every block of each column that it touches. Moving a few rows writes only them.
         kept = {c.name: f"t.{self.values.quote(c.name)}" for c in table.columns if not c.computed}
         joined = f"{self.spell(table.name)} AS t, {rows.relation}"
         super().insert(table, Rows(rows.step, joined, rows.count, self.located(table, rows), kept | dict(rows.values)))

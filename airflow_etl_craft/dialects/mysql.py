@@ -26,6 +26,7 @@ _CONFLICTS = {
     **dict.fromkeys((1412, 1684), "another session was changing the table's definition."),
 }
 _MOST_SHARERS = 32  # writers of one table that can run at once; more wait
+_ROWS_WORTH_HASHING = 1000
 _INDEX_CHARACTERS = 700  # InnoDB indexes 3072 bytes, and a character may take four
 _SHOWN_DEPENDENT = re.compile(r"(?m)^  ((?:\w+ )?KEY `((?:[^`]|``)+)`.*?|CONSTRAINT `((?:[^`]|``)+)`.*?),?$")
 
@@ -66,6 +67,7 @@ class MySQL(Dialect):
     sqlglot = "mysql"
     row_id_definition = "bigint NOT NULL AUTO_INCREMENT PRIMARY KEY"
     takes_database_argument = True
+    compares_from_a_stage = True  # a fence copies its rows anyway
 
     def start(self) -> None:
         self._patience = max(1, math.ceil(self.session.control.lock_timeout))
@@ -123,12 +125,13 @@ class MySQL(Dialect):
     def _columns(self, table: str) -> tuple[Column, ...]:
         columns = []
         for row in self.session.quiet(f"SHOW FULL COLUMNS FROM {table}").rows:
-            name, type_, collation, _, _, default, extra, _, comment = (
+            name, type_, collation, nullable, _, default, extra, _, comment = (
                 value.decode() if isinstance(value, bytes) else value for value in row
             )
             computed = bool(re.search("(VIRTUAL|STORED) GENERATED", extra))
             filled = extra if computed or "auto_increment" in extra else default
-            columns.append(Column(name, self.values.type(type_, collation), filled, computed, comment or None))
+            of = self.values.type(type_, collation)
+            columns.append(Column(name, of, filled, computed, comment or None, required=nullable == "NO"))
         return tuple(columns)
 
     def describe_select(self, relation: str) -> list[Column]:
@@ -179,6 +182,17 @@ class MySQL(Dialect):
 
     def fence(self, query: str) -> str:
         return f"({query}\nLIMIT 18446744073709551615)"
+
+    def join_hint(self, table: Table, lookups: int) -> str:
+        """MySQL takes an index whenever there is one, though a hash join of a snapshot is twice as quick."""
+        server = self.session.driver.connection.get_server_info()
+        if lookups < _ROWS_WORTH_HASHING or "MariaDB" in server or [*map(int, re.findall(r"\d+", server))] < [8, 0, 20]:
+            return ""
+        [(most_rows,)] = self.session.quiet(f"SELECT MAX(row_id) - MIN(row_id) FROM {self.spell(table.name)}").rows
+        if (most_rows or 0) > 2 * lookups:
+            return ""
+        self.session.quiet("SET SESSION optimizer_switch = 'block_nested_loop=on', join_buffer_size = 32 * 1024 * 1024")
+        return " USE INDEX ()"
 
     def define(self, column: Column) -> str:
         comment = f" COMMENT {self.values.literal(column.comment)}" if column.comment else ""

@@ -14,7 +14,7 @@ from airflow_etl_craft.dialects import postgres_catalog as catalog
 from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.names import digest, not_a_table
 from airflow_etl_craft.dialects.values import Values
-from airflow_etl_craft.dialects.writes import Replacement, Rows
+from airflow_etl_craft.dialects.writes import EVERY_ROW, Replacement, Rows
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError
 from airflow_etl_craft.schema import Column, Dependent, Kind, SqlType, Table, TableName
 from airflow_etl_craft.session import Control, Driver, Reply
@@ -199,11 +199,11 @@ class Postgres(Dialect):
         # The planner will not flatten a subquery that looks volatile. OFFSET 0 would cost the parallel plan.
         return f"(SELECT CASE WHEN FALSE THEN clock_timestamp() END AS _etl_fence,{query.removeprefix('SELECT')})"
 
-    def count_keys(self, relation: str, key: Sequence[Column]) -> int:
+    def count_keys(self, relation: str, key: Sequence[Column]) -> str:
         if len(key) == 1 and key[0].type.kind is not Kind.TEXT:
             return super().count_keys(relation, key)
         # Sorting numbers is much quicker than sorting or grouping text.
-        return self.count_keys_with(f"COUNT(DISTINCT hash_record_extended(ROW({self.exactly(key)}), 0))", relation)
+        return f"COUNT(DISTINCT hash_record_extended(ROW({self.exactly(key)}), 0))"
 
     def create_schema(self, table: TableName) -> None:
         # IF NOT EXISTS alone needs the right to create schemas, and fails in a race.
@@ -211,6 +211,11 @@ class Postgres(Dialect):
         if not self.session.quiet(exists).rows:
             self.lock(table.schema)
             super().create_schema(table)
+
+    def spell_create(self, table: TableName, columns: Sequence[Column], *indexes: str) -> str:
+        # With room left in each page, a merge's update stays in it and need not touch the indexes.
+        is_merged = any(column.name == "hash_key" for column in columns)
+        return super().spell_create(table, columns, *indexes) + (" WITH (fillfactor = 90)" if is_merged else "")
 
     def create_index(self, table: TableName, columns: Sequence[Column]) -> None:
         wanted = [column.name for column in columns]
@@ -240,6 +245,15 @@ class Postgres(Dialect):
             statements = [revoke for (revoke,) in self._ask(catalog.REVOKES, new.name)]
             statements += [grant for column, grant in grants if column is None or column in present]
             self.session.write("Keep the owner and grants", ";\n".join(statements))
+
+    def any_row(self, table: TableName, where: str) -> bool:
+        if where == EVERY_ROW:
+            return super().any_row(table, where)
+        # The planner expects matches all over the table and would scan for one, but a writer's rows lie together.
+        self.session.quiet("SET LOCAL enable_seqscan = off")
+        found = super().any_row(table, where)
+        self.session.quiet("SET LOCAL enable_seqscan TO DEFAULT")
+        return found
 
     def insert(self, table: Table, rows: Rows) -> int:
         inserted = super().insert(table, rows)

@@ -20,7 +20,8 @@ SELECT attname,
   COALESCE(NOT collisdeterministic, false),
   CASE WHEN attidentity <> '' THEN 'identity' ELSE COALESCE(pg_get_expr(adbin, adrelid), typdefault) END,
   attgenerated <> '',
-  col_description(attrelid, attnum)
+  col_description(attrelid, attnum),
+  attnotnull OR typnotnull
 FROM pg_attribute
 JOIN pg_type t ON t.oid = atttypid
 LEFT JOIN pg_collation c ON c.oid = attcollation

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import secrets
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,7 +22,7 @@ from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.names import digest, not_a_table
 from airflow_etl_craft.dialects.trino_values import TrinoValues
 from airflow_etl_craft.dialects.writes import LOCATOR, Changes, Claim, Replacement, Rows
-from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, WarehouseError
+from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError, WarehouseError
 from airflow_etl_craft.schema import Column, Dependent, Table, TableName
 from airflow_etl_craft.session import Driver, Reply
 from airflow_etl_craft.sqltext import name_parts, tables_in
@@ -29,6 +30,7 @@ from airflow_etl_craft.sqltext import name_parts, tables_in
 FIRST_SAFE_VERSION = 436
 ALLOW_OLD_SERVER = "etl_craft_allow_old_trino"
 
+_SECONDS_TO_DIE = 5
 _ROWS_CHANGED = "the rows changed after they were compared"
 _CONFLICT_NAMES = re.compile("ICEBERG_COMMIT_ERROR|HIVE_CONCURRENT_MOD.*|TRANSACTION_CONFLICT|.*ALREADY_EXISTS")
 _CONFLICT_WORDS = re.compile(f"{_ROWS_CHANGED}|concurrent updates|is not an ancestor|is not same|Failed to commit")
@@ -63,6 +65,7 @@ class Trino(Dialect):
     sqlglot = "trino"
     row_id_definition = "varchar"
     has_transactions = False
+    compares_from_a_stage = True  # a lost race is routine, and the next attempt reads the same stage
 
     def start(self) -> None:
         [(self.user, self.default_catalog, self.default_schema, version)] = self.session.quiet(
@@ -146,7 +149,13 @@ class Trino(Dialect):
             "SELECT query_id FROM system.runtime.queries WHERE state NOT IN ('FINISHED', 'FAILED') "
             f"AND strpos(query, '/* {family}') > 0 AND strpos(query, '{self._scratch_home.name}') = 0"
         )
+        deadline = time.monotonic() + max(self.session.control.lock_timeout, _SECONDS_TO_DIE)
         while found := self.session.quiet(running).rows:
+            if time.monotonic() > deadline:
+                raise LockTimeoutError(
+                    f"query {found[0][0]} of an earlier try is still running, and could not be killed. "
+                    "Kill it, or allow this user to kill its own queries, then run the task again."
+                )
             for (query_id,) in found:
                 with suppress(WarehouseError):  # it may have ended meanwhile, and the loop checks
                     kill = f"CALL system.runtime.kill_query('{query_id}', 'A later try of the task took over')"
@@ -169,6 +178,9 @@ class Trino(Dialect):
         name = self.spell(replace(self._scratch_home, name=f"{self._scratch_home.name}_{next(self.scratch_numbers)}"))
         self.final_cleanups.append(f"DROP TABLE IF EXISTS {name}")
         return name, self.session.step(step, f"CREATE TABLE {name} AS\n{query}").count or 0
+
+    def count_keys(self, relation: str, key: Sequence[Column]) -> str:
+        return f"COUNT(DISTINCT ROW({self.exactly(key)}))" if len(key) > 1 else super().count_keys(relation, key)
 
     def create_schema(self, table: TableName) -> None:
         if not self._ask("1", "schemata", table, "TRUE"):

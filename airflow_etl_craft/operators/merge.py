@@ -15,7 +15,7 @@ from airflow_etl_craft.errors import DefinitionError, naming
 from airflow_etl_craft.operators.arguments import Columns, Parameters, Shared
 from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
 from airflow_etl_craft.operators.peers import Peers
-from airflow_etl_craft.sqltext import Condition, order_terms
+from airflow_etl_craft.sqltext import Condition, Order
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -46,7 +46,7 @@ class MergeOperator(SqlActionOperator):
         return {
             "source": self.source(job.db),
             "checks": self.read_checks(job.db),
-            "dedupe_order": order_terms(", ".join(order), dialect) if order else (),
+            "dedupe_order": Order.read(", ".join(order), dialect) if order else Order(),
             "delete_when": delete_when and Condition.read(delete_when, dialect, "delete_when").sql,
             **self.read_all("merge_key", "merge_compare_columns", "allow_stale", "schema_evolution"),
             **self.read_all("full_refresh", "sequence_column", "delete_missing", "max_missing"),

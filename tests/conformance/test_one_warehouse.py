@@ -96,17 +96,19 @@ def test_postgres_refreshes_a_writer_without_reading_the_table(t, wh, sharing):
         return f"SELECT generate_series(1, {rows}) AS id, {client} AS client"
 
     def rows_read():
-        counted = "seq_tup_read + idx_tup_fetch, n_tup_del"
+        counted = "seq_tup_read + idx_tup_fetch, n_tup_ins, n_tup_del"
         return wh.sql(f"SELECT {counted} FROM pg_stat_user_tables WHERE relid = '{t.name}'::regclass")[0]
 
     t.start("scd1", select(1, 10), shared=sharing(1), count_target=False)
     t.load("scd1", select(2, 50_000), shared=sharing(2), count_target=False)
+    servers.wait_until(lambda: rows_read()[1] == 50_010, "the statistics")
+    before = rows_read()[0]
     assert counts(t.load("scd1", select(1, 5), shared=sharing(1), full_refresh=True, count_target=False)) == {
         "inserted": 5,
         "deleted": 10,
     }
-    servers.wait_until(lambda: rows_read()[1] == 10, "the statistics")
-    assert rows_read()[0] < 1000
+    servers.wait_until(lambda: rows_read()[2] == 10, "the statistics")
+    assert rows_read()[0] - before < 1000
 
 
 @pytest.mark.only("duckdb")

@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_etl_craft.sqltext import Condition, Select, name_parts, order_terms, tables_in
+from airflow_etl_craft.sqltext import Condition, Order, Select, name_parts, tables_in
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_only_equalities_are_taken_to_be_disjoint(where, only_equalities):
 
 
 def test_order_terms_put_nulls_last_unless_told():
-    assert order_terms("f(a, b) desc, c NULLS FIRST", "postgres") == [
+    assert list(Order.read("f(a, b) desc, c NULLS FIRST", "postgres").terms) == [
         "(f(a, b)) IS NULL ASC",
         "f(a, b) desc",
         "(c) IS NULL DESC",
