@@ -44,14 +44,15 @@ class Delete(SelectAction):
         if self.hard_delete:
             judged = _judge_every_version(rules, key, matched)
             changes = Changes(deletes=(judged.rows("Remove the rows", {}, Verdict.DELETED),))
-            self.growth = -judged.count(Verdict.DELETED)
         else:
             judged = judge_live_rows(rules, "Find the rows", matched)
             changes = Changes(updates=(flagging(rules, judged),))
-        self.db.apply(target.table, target.own, changes.without_empty())
+        size, self.growth = target.apply(changes), changes.growth
         stale = judged.count(Verdict.STALE)
         rules.warn_of_stale(stale)
-        return Result(source_rows=source_rows, deleted_rows=judged.count(Verdict.DELETED), stale_rows=stale)
+        return Result(
+            source_rows=source_rows, target_rows=size, deleted_rows=judged.count(Verdict.DELETED), stale_rows=stale
+        )
 
 
 def judge_live_rows(rules: Rules, step: str, found: str) -> Judged:

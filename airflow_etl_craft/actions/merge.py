@@ -186,8 +186,8 @@ class Merge(Load):
             removed, _ = self.target.replace(EVERY_ROW, inserts)
             result.deleted_rows = (result.deleted_rows or 0) + removed
         else:
-            self.db.apply(self.target.table, self.target.own, changes.without_empty())
-        self.growth = (inserts.count or 0) - removed
+            result.target_rows = self.target.apply(changes)
+        self.growth = changes.growth - removed
 
     def _verify(self, relation: str, where: str, count: int) -> None:
         """Without locks, only the server's conflict detection keeps racing merges apart. Check that it did."""

@@ -11,7 +11,7 @@ from airflow_etl_craft import audit
 from airflow_etl_craft.actions.base import Job
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.dialects.values import Values
-from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Rows
+from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Changes, Rows
 from airflow_etl_craft.errors import DefinitionError, listed
 from airflow_etl_craft.schema import Column, Table
 from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
@@ -160,6 +160,19 @@ class Target:
             return self.db.count("Count the rows to remove", self.table.name, scope), rows.count or 0
         return counts
 
+    def apply(self, changes: Changes) -> int | None:
+        """Write row-by-row changes. Return the table's row count afterwards, if it is known."""
+        changes = changes.without_empty()
+        # Counting is quicker before pages are changed, and as good if nothing else adds or removes rows.
+        before = self.db.count("Count the table", self.table.name) if self._is_alone and self.job.count_target else None
+        self.db.apply(self.table, self.own, changes)
+        return None if before is None else before + changes.growth
+
     def size_once_replaced(self, inserted: int) -> int | None:
-        """Return the table's row count after all of the writer's rows were replaced, if that settles it."""
-        return inserted if self.own == EVERY_ROW and not self.table.constrained else None
+        """Return the table's row count after all of the writer's rows were replaced, if it is known."""
+        return inserted if self._is_alone else None
+
+    @property
+    def _is_alone(self) -> bool:
+        """Whether only this load's own statements change the table meanwhile."""
+        return self.db.has_transactions and self.own == EVERY_ROW and not self.table.constrained

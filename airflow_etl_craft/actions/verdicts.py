@@ -100,7 +100,7 @@ class Rules:
     def judge(self, step: str, query: str) -> Judged:
         """Keep a query's rows and count their verdicts. Refuse them all if one is off limits."""
         db = self.target.db
-        relation, _ = db.scratch(step, query)
+        relation, _ = db.scratch(step, query + db.order_of_writes)
         counts = db.session.quiet(f"SELECT {VERDICT}, COUNT(*) FROM {relation} GROUP BY {VERDICT}").rows
         judged = Judged(relation, Counter({row[0]: row[1] for row in counts}))
         if count := judged.count(Verdict.OFF_LIMITS):

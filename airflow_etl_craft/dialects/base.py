@@ -28,6 +28,7 @@ class Dialect(ABC):
     sqlglot: ClassVar[str]
     row_id_definition: ClassVar[str]
     scratch_options = ""
+    order_of_writes = ""  # ends a query for rows that will be written by their LOCATOR
 
     # Capabilities
     has_transactions: ClassVar[bool] = True

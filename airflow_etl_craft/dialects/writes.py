@@ -41,6 +41,10 @@ class Changes:
     deletes: tuple[Rows, ...] = ()
     inserts: tuple[Rows, ...] = ()
 
+    @property
+    def growth(self) -> int:
+        return sum(rows.count or 0 for rows in self.inserts) - sum(rows.count or 0 for rows in self.deletes)
+
     def without_empty(self) -> Changes:
         parts = (self.updates, self.deletes, self.inserts)
         return Changes(*(tuple(rows for rows in part if rows.count) for part in parts))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import sys
 import threading
 from collections.abc import Mapping, Sequence
@@ -82,8 +84,11 @@ class SqlActionOperator(BaseSQLOperator):
         """Keep a constructor's arguments as attributes, and refuse those that are wrong whatever the run."""
         known = {name: value for name, value in given.items() if name in arguments.READERS}
         vars(self).update(known)
+        defaults = _defaults(type(self))
         with naming(self.action, self.table):
             for name, value in known.items():
+                if name in defaults and value is defaults[name]:
+                    continue  # most are, and a large DAG is parsed often
                 if name not in self.template_fields or arguments.is_settled(value):
                     self.read(name)
 
@@ -218,6 +223,14 @@ class SqlActionOperator(BaseSQLOperator):
 
 
 SELECT_FIELDS = (*SqlActionOperator.template_fields, "sql", "parameters")
+
+
+@functools.cache
+def _defaults(operator: type) -> dict[str, Any]:
+    """Collect the defaults of this package's constructors, which are known to be valid."""
+    ours = [vars(kind) for kind in operator.__mro__ if kind.__module__.startswith(f"{__package__}.")]
+    constructors = (inspect.unwrap(members["__init__"]) for members in ours if "__init__" in members)
+    return {name: value for init in constructors for name, value in (init.__kwdefaults__ or {}).items()}
 
 
 def _task_run(context: Context) -> TaskRun:

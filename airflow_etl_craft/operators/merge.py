@@ -33,11 +33,13 @@ class MergeOperator(SqlActionOperator):
 
     def refuse_contradictions(self) -> None:
         given = vars(self)
+        if not (given["sequence_column"] or given["delete_when"]):
+            return
         with naming(self.action, self.table):
-            if given["delete_when"] and not given["sequence_column"]:
+            if not given["sequence_column"]:
                 raise DefinitionError("delete_when needs sequence_column to order the feed. Add it.")
             for name, reason in _NOT_IN_A_FEED.items():
-                if given["sequence_column"] and given.get(name) not in (None, False):
+                if given.get(name) not in (None, False):
                     raise DefinitionError(f"{name} cannot go with sequence_column: {reason}. Remove one.")
 
     def merge_arguments(self, job: Job) -> dict[str, Any]:

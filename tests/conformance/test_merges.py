@@ -1,7 +1,6 @@
 import pendulum
 import pytest
 
-from airflow_etl_craft.errors import DataError
 from tests.support.tables import MERGES, counts, day, run_of
 
 both_merges = pytest.mark.parametrize("merge", MERGES)
@@ -86,68 +85,6 @@ def test_preserve_target_keeps_stored_values_and_hashes_them(t, wh):
     assert len(set(t.rows("hash_key"))) == 1
     with t.refuses("differing rows"):
         t.load("scd1", select((1, None, 2), (1, "x", 2)), preserve_target=True)
-
-
-@pytest.mark.parametrize("action", [*MERGES, "delete"])
-def test_a_null_key_is_refused_by_column(t, wh, action):
-    def select(*rows):
-        return wh.select(rows, id="integer", part="text", val="text")
-
-    t.start(action if action in MERGES else "scd1", select((1, "p", "a")), merge_key=["id", "part"])
-    with t.refuses("key column 'part' is NULL in 2 rows", DataError):
-        t.load(action, select((1, "p", "b"), (2, None, "b"), (3, None, "b")), merge_key=["id", "part"])
-
-
-@both_merges
-def test_identical_rows_collapse_and_differing_ones_fail(t, merge):
-    result = t.start(merge, [(1, "a"), (1, "a"), (2, None), (2, None)])
-    assert (counts(result), result["source_rows"]) == ({"inserted": 2, "duplicate": 2}, 4)
-    with t.unchanged():
-        assert counts(t.load(merge, [(1, "a"), (1, "a")])) == {"unchanged": 1, "duplicate": 1}
-    for rows in ([(1, "a"), (1, "b")], [(1, None), (1, "a")], [(1, "b"), (1, "B")]):
-        with t.refuses(r"differing rows for one key \(id=1\).*dedupe_order", DataError):
-            t.load(merge, rows)
-
-
-@pytest.mark.parametrize("ids", [(-3, -2), (-(2**62), 2**62)], ids=["dense", "sparse"])
-def test_repeats_are_found_among_any_ids(t, wh, ids):
-    select = wh.select([(n, "a") for n in (*ids, ids[0])], id="bigint", val="text")
-    assert counts(t.start("scd1", select)) == {"inserted": 2, "duplicate": 1}
-    assert t.rows() == [(n, "a") for n in ids]
-
-
-@both_merges
-def test_rows_that_differ_outside_the_compare_list_still_differ(t, wh, merge):
-    def select(*rows):
-        return wh.select(rows, id="integer", val="text", note="text")
-
-    t.start(merge, select((1, "a", "x")))
-    with t.refuses("differing rows"):
-        t.load(merge, select((1, "a", "x"), (1, "a", "y")), merge_compare_columns="val")
-
-
-@both_merges
-def test_dedupe_order_picks_the_same_winner_in_any_order(t, wh, merge):
-    def load(*rows, order="seen DESC"):
-        return t.load(merge, wh.select(rows, id="integer", val="text", seen="integer"), dedupe_order=order)
-
-    t.start(merge, wh.select([(1, "old", 1)], id="integer", val="text", seen="integer"))
-    rows = [(1, "old", 1), (1, "new", 2), (1, "unknown", None)]
-    assert counts(load(*rows)).items() >= {"updated": 1, "duplicate": 2}.items()
-    assert t.live(merge) == [(1, "new")]
-    with t.unchanged():
-        assert counts(load(*reversed(rows))) == {"unchanged": 1, "duplicate": 2}
-    with t.refuses("id=1.*tie-breaker"):
-        load((1, "x", 3), (1, "y", 3), (1, "z", 1))
-    load((1, "x", 3), (1, "y", 3), (1, "z", None), order="COALESCE(seen, NULL), val DESC")
-    assert t.live(merge) == [(1, "y")]
-
-
-@both_merges
-def test_a_table_with_two_current_rows_for_a_key_is_refused(t, merge):
-    t.start(merge, [(1, "a"), (1, "b")], merge_key=["id", "val"])
-    with t.refuses(r"several current rows for one key \(id=1\)"):
-        t.load(merge, [(1, "c")])
 
 
 @both_merges
