@@ -107,6 +107,10 @@ class PostgresValues(Values):
                 return f'{self.as_text(value)} COLLATE "C"'
         return value
 
+
+class OtherEncodingValues(PostgresValues):
+    """For a database whose text is not UTF-8, which the hash format is."""
+
     def md5(self, text: str) -> str:
         return f"md5(convert_to({text}, 'UTF8'))"
 
@@ -121,8 +125,11 @@ class Postgres(Dialect):
     takes_database_argument = True
 
     def start(self) -> None:
-        if self.session.driver.connection.info.server_version < 140000:
+        server = self.session.driver.connection.info
+        if server.server_version < 140000:
             raise DefinitionError("this server is older than PostgreSQL 14. Upgrade it.")
+        if server.parameter_status("server_encoding") != "UTF8":
+            self.values = OtherEncodingValues()
         [(self.user, self.default_catalog, self.default_schema)] = self.session.quiet(
             "SELECT current_user, current_database(), current_schema()"
         ).rows
