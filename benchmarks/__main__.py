@@ -13,7 +13,7 @@ def options():
     parser.add_argument("--warehouses", nargs="+", default=["postgres", "duckdb"], help="also mysql, mariadb, trino")
     parser.add_argument("--contenders", nargs="+", default=["etl-craft", "dbt", "SQLMesh", "by hand"])
     parser.add_argument("--merges", nargs="+", default=["scd2", "scd1"])
-    parser.add_argument("--only", default="", help="part of a shape's name")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of shapes' names")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every row count")
     return parser.parse_args()
@@ -36,9 +36,10 @@ def main(chosen, folder):
             for name in chosen.suites:
                 suite, runs_on = SUITES[name]
                 if warehouse in runs_on:
-                    found = [(warehouse, *sample) for sample in suite(site, chosen)]
-                    print(f"\n{name}, median seconds\n\n{report.table(found)}", flush=True)
-                    samples[name] += found
+                    earlier = len(samples[name])
+                    for sample in suite(site, chosen):  # one by one, so that an interrupted run keeps them
+                        samples[name].append((warehouse, *sample))
+                    print(f"\n{name}, median seconds\n\n{report.table(samples[name][earlier:])}", flush=True)
         finally:
             stop_all(folder)
             (OUTPUT / "samples.json").write_text(json.dumps(samples))

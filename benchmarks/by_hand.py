@@ -28,17 +28,30 @@ def insert(values, source, where="TRUE"):
     return f"INSERT INTO {TABLE} ({', '.join(values)}) SELECT {', '.join(values.values())} FROM {source} WHERE {where}"
 
 
+def new_row(case, kind):
+    hashed = f"md5(concat_ws('|', {', '.join(f's.{name}' for name in case.columns if name not in case.key)}))"
+    stamps = TOUCHED | {"hash_key": hashed, "delete_flag": "'N'", "create_date": "now()", "created_by": "current_user"}
+    history = {"active_flag": "'Y'", "valid_from": "now()"} if kind == "scd2" else {}
+    return {name: f"s.{name}" for name in case.columns} | stamps | history
+
+
+def bare_first_load(warehouse, case, kind):
+    """The quickest way to get the audit columns at all: a new table, the simplest hash, and no row_id."""
+    values = new_row(case, kind) | dict.fromkeys(("created_by", "updated_by"), "CAST(current_user AS text)")
+    selected = ", ".join(f"{value} AS {name}" for name, value in values.items())
+    index = [f"CREATE INDEX ON {TABLE} (id)"] if warehouse == "postgres" else []
+    return [f"CREATE TABLE {TABLE} AS SELECT {selected} FROM ({case.select(SOURCE)}) AS s", *index]
+
+
 def merge(warehouse, case, kind, *, first):
     on_mysql = warehouse in ("mysql", "mariadb")
     source = f"({case.select(SOURCE)}) AS s"
     compared = [name for name in case.columns if name not in case.key]
     matches = " AND ".join(f"t.{name} = s.{name}" for name in case.key)
     differs = " OR ".join(f"NOT (t.{c} <=> s.{c})" if on_mysql else f"t.{c} IS DISTINCT FROM s.{c}" for c in compared)
-    hashed = f"md5(concat_ws('|', {', '.join(f's.{name}' for name in compared)}))"
-    changed = {name: f"s.{name}" for name in compared} | TOUCHED | {"hash_key": hashed, "delete_flag": "'N'"}
-    new = {name: f"s.{name}" for name in case.key} | changed | {"create_date": "now()", "created_by": "current_user"}
+    new = new_row(case, kind)
+    changed = {name: new[name] for name in (*compared, *TOUCHED, "hash_key", "delete_flag")}
     if kind == "scd2":
-        new |= {"active_flag": "'Y'", "valid_from": "now()"}
         changed, matches = TOUCHED | {"active_flag": "'N'", "valid_to": "now()"}, f"{matches} AND {ACTIVE}"
     if first:
         return [insert(new, source)]

@@ -19,6 +19,7 @@ class Case:
     name: str
     size: float = 0.2  # as a share of FULL_SIZE
     percent_changed: int = 1
+    changes_text: bool = False  # or else only a number changes
     key: tuple[str, ...] = ("id",)
     extra_columns: int = 0
     earlier_versions: int = 0  # loads that change every row, before the one that is timed
@@ -43,6 +44,7 @@ class Case:
                 f"{start} + INTERVAL ({number}) {unit}" if on_mysql else f"{start} + ({number}) * INTERVAL '1 {unit}'"
             )
 
+        edited = f"i + {changed}" if self.changes_text else "i"
         keys = {
             "id": "i",
             "region": text("region-", "i % 20"),
@@ -50,9 +52,9 @@ class Case:
             "code": text("C-", "i"),
         }
         return {name: keys[name] for name in self.key} | {
-            "name": text("Customer ", "i"),
-            "email": f"CONCAT({text('user', 'i')}, '@example.com')",
-            "city": text("City ", "i % 1000"),
+            "name": text("Customer ", edited),
+            "email": f"CONCAT({text('user', edited)}, '@example.com')",
+            "city": text("City ", f"({edited}) % 1000"),
             "segment": text("segment ", "i % 7"),
             "note": f"CASE WHEN i % 5 > 0 THEN {text('note ', 'i * 7919 % 100003')} END",
             "score": f"CAST(i % 1000 + {changed} AS {'SIGNED' if on_mysql else 'integer'})",
@@ -92,6 +94,7 @@ SHAPES = [
     Case("10% changed", percent_changed=10),
     Case("50% changed", percent_changed=50),
     Case("100% changed", percent_changed=100),
+    Case("text edited in a quarter", percent_changed=25, changes_text=True),
     Case("100 columns", size=0.04, extra_columns=90),
     Case("three-part text key", key=("region", "shop", "code")),
     Case("five versions a key", size=0.1, earlier_versions=4),

@@ -45,6 +45,8 @@ def merges(site, options, cases):
                 for kind in in_turn(contenders, repeat):
                     yield from _both_days(kind(site, case, merge), days, expected)
                     totals.add(site.sql(f"SELECT count(*) FROM {TABLE}")[0])
+                if case is HEADLINE and site.name in ("postgres", "duckdb"):
+                    yield f"{merge.upper()}, first load", "work", "floor", _first_load_floor(site, merge)
             assert len(totals) == 1, f"The contenders keep different numbers of versions: {totals}"
 
 
@@ -64,12 +66,19 @@ def _both_days(contender, days, expected):
         yield f"{label}, first load", "work", contender.name, timings[0].work
 
 
+def _first_load_floor(site, merge):
+    site.reset()
+    site.point_source_at("day0")
+    site.settle()
+    return by_hand.timed(site, by_hand.bare_first_load(site.name, HEADLINE, merge))
+
+
 def headline(site, options):
     yield from merges(site, options, [HEADLINE])
 
 
 def shapes(site, options):
-    yield from merges(site, options, [case for case in SHAPES if options.only in case.name])
+    yield from merges(site, options, [case for case in SHAPES if any(part in case.name for part in options.only)])
 
 
 def _start(site, action, select):

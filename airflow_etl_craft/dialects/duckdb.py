@@ -11,18 +11,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from tempfile import TemporaryDirectory
-from typing import Any, ClassVar
+from typing import Any
 from urllib.parse import quote
 
 import duckdb
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.dialects.duckdb_values import DuckDBValues
 from airflow_etl_craft.dialects.names import digest, not_a_table
-from airflow_etl_craft.dialects.values import Values
 from airflow_etl_craft.dialects.writes import Rows
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError
-from airflow_etl_craft.schema import Column, Dependent, Kind, SqlType, Table, TableName
+from airflow_etl_craft.schema import Column, Dependent, Kind, Table, TableName
 from airflow_etl_craft.session import Control, Driver, Reply
 from airflow_etl_craft.sqltext import name_parts, tables_in
 
@@ -30,7 +30,6 @@ from airflow_etl_craft.sqltext import name_parts, tables_in
 _FILE_LOCKS: dict[str, threading.Lock] = {}
 os.register_at_fork(after_in_child=_FILE_LOCKS.clear)
 _SHARE_WORTH_MOVING = 0.05
-_WIDE_INTEGERS = ("hugeint", "utinyint", "usmallint", "uinteger", "ubigint", "uhugeint")
 
 
 class DuckDBDriver(Driver):
@@ -100,41 +99,6 @@ class DuckDBDriver(Driver):
         finally:
             if self._held:
                 self._held.release()
-
-
-class DuckDBValues(Values):
-    own_kinds: ClassVar = {
-        '"null"': Kind.NULL,
-        **dict.fromkeys(("timestamp_s", "timestamp_ms", "timestamp_ns"), Kind.TIMESTAMP),
-        **dict.fromkeys(_WIDE_INTEGERS, Kind.INTEGER),
-    }
-    text_type = "VARCHAR"
-    time_type = "TIMESTAMP WITH TIME ZONE"
-
-    def exact(self, value: str, of: SqlType) -> str:
-        # The catalog does not show collations, so assume one.
-        return f'{value} COLLATE "binary"' if of.kind is Kind.TEXT else value
-
-    def same_key(self, left: str, right: str, of: SqlType) -> str:
-        return f"{self.exact(left, of)} = {self.exact(right, of)}"
-
-    def canonical(self, value: str, of: SqlType) -> str:
-        if of.sql == f"{self.time_type}[]":
-            return self.as_text(f"list_transform({value}, lambda item: {self.utc_clock('item')})")
-        match of.kind:
-            case Kind.DECIMAL if of.scale:
-                # With no room before the point, DuckDB writes .5 for 0.5.
-                text = self.as_text(value) if of.size else f"REPLACE({self.as_text(value)}, '.', '0.')"
-                return self.without_trailing_zeros(text)
-            case Kind.BOOLEAN:
-                return f"CAST({value} AS INTEGER)"
-            case Kind.INSTANT:
-                return self.utc_clock(value)
-            case Kind.BINARY:
-                return f"lower(hex({value}))"
-            case Kind.JSON | Kind.OTHER:
-                return self.as_text(value)
-        return self.exact(value, of)
 
 
 class DuckDB(Dialect):
@@ -289,11 +253,25 @@ class DuckDB(Dialect):
         return inserted
 
     def update(self, table: Table, rows: Rows) -> int | None:
-        [(size,)] = self._ask("estimated_size", "duckdb_tables()", table.name)
-        if table.constrained or table.locator != "rowid" or (rows.count or 0) > size * _SHARE_WORTH_MOVING:
+        if table.constrained or table.locator != "rowid" or self.session.control.dry_run:
             return super().update(table, rows)
+        joined = f"{self.spell(table.name)} AS t, {rows.relation}"
+        matched = Rows(rows.step, joined, rows.count, self.located(table, rows), rows.values)
+        [(size,)] = self._ask("estimated_size", "duckdb_tables()", table.name)
+        if (rows.count or 0) > size * _SHARE_WORTH_MOVING:
+            return super().update(table, replace(rows, values=self._without_unchanged_text(table, matched)))
         # An UPDATE rewrites every block of each column that it touches. Moving a few rows writes only them.
         kept = {c.name: f"t.{self.values.quote(c.name)}" for c in table.columns if not c.computed}
-        joined = f"{self.spell(table.name)} AS t, {rows.relation}"
-        super().insert(table, Rows(rows.step, joined, rows.count, self.located(table, rows), kept | dict(rows.values)))
+        super().insert(table, replace(matched, values=kept | dict(rows.values)))
         return self.delete(table, replace(rows, step="Remove their old copies"))
+
+    def _without_unchanged_text(self, table: Table, matched: Rows) -> dict[str, str]:
+        """Setting text to what it is already costs several times as much as finding that out."""
+        texts = [c for c in table.columns if c.type.kind is Kind.TEXT and c.name in matched.values]
+        stored = {c.name: f"t.{self.values.quote(c.name)}" for c in texts}
+        differ = ", ".join(
+            f"bool_or({self.values.differs(stored[c.name], matched.values[c.name], c.type)})" for c in texts
+        )
+        [changed] = self.session.quiet(f"SELECT {differ} FROM {matched.relation} AS s WHERE {matched.where}").rows
+        unchanged = {column.name for column, differs in zip(texts, changed, strict=True) if not differs}
+        return {name: value for name, value in matched.values.items() if name not in unchanged}
