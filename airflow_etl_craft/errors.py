@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
@@ -43,14 +42,19 @@ class StoppedError(LoadError):
     """The task was killed, cleared or marked while it ran."""
 
 
-@contextmanager
-def naming(action: str, table: object) -> Iterator[None]:
+class naming:
     """Put the action and the table at the front of any `LoadError` raised inside."""
-    try:
-        yield
-    except LoadError as error:
-        error.args = (f"{action} {table}: {error}",)
-        raise
+
+    # Not a generator, whose cost would show in the parsing of a large DAG.
+    def __init__(self, action: str, table: object) -> None:
+        self.action, self.table = action, table
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, LoadError):
+            error.args = (f"{self.action} {self.table}: {error}",)
 
 
 def listed(names: Iterable[object]) -> str:

@@ -122,16 +122,20 @@ class Order:
         return bool(text) and all(word in text for word in re.findall(r"\w+", column.casefold()))
 
 
-def name_parts(table: str) -> list[tuple[str, bool]]:
-    """Split a table name into one to three parts, each with whether it was quoted."""
+def table_name(table: str) -> str:
     if not _TABLE_NAME.fullmatch(table):
         raise DefinitionError(
             f"table {table!r} is not a name. Write name, schema.name or catalog.schema.name, "
             "with quotes around any part that holds spaces or punctuation."
         )
+    return table
+
+
+def name_parts(table: str) -> list[tuple[str, bool]]:
+    """Split a table name into one to three parts, each with whether it was quoted."""
     return [
         (part[1:-1].replace(part[0] * 2, part[0]), True) if part[0] in '"`' else (part, False)
-        for part in _NAME_PART.findall(table)
+        for part in _NAME_PART.findall(table_name(table))
     ]
 
 

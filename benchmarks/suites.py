@@ -142,7 +142,7 @@ def scaling(site, options):
                 )
     for action in ACTIONS:
         _start(site, action, "SELECT * FROM src.tiny")
-        for repeat in range(options.repeats):
+        for repeat in range(2 * options.repeats + 1):
             select = f"SELECT id, {columns}, {repeat} AS score FROM src.tiny"
             yield f"{action}, 100 rows", "work", Operators.name, _time(site, action, select)
     if site.name != "duckdb":
@@ -169,7 +169,7 @@ def _peak_megabytes(site, select):
 
 def parsing(site, options):
     kinds = {
-        Operators.name: lambda **common: Scd2MergeOperator(table=TABLE, merge_key="id", **common),
+        Operators.name: lambda **common: Scd2MergeOperator(table=f"dw.{common['task_id']}", merge_key="id", **common),
         "SQLExecuteQueryOperator": SQLExecuteQueryOperator,
     }
     for repeat in range(5 * options.repeats):

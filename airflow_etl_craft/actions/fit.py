@@ -75,10 +75,10 @@ class Fit:
         """Spell the SELECT's rows in the table's names and types."""
         db = self.target.db
         as_selected = all((a.name, a.type) == (b.name, b.type) for a, b in self.pairs.items())
-        if as_selected and not also and self.source.count is not None:
+        if as_selected and not also and self.source.is_staged:
             return self.source.relation
         query = db.query(Rows("", self.source.relation, None), self.values | (also or {}))
-        return db.fence(query) if self.source.count is None else f"({query})"
+        return f"({query})" if self.source.is_staged else db.fence(query)
 
     def refuse_loss(self) -> None:
         """Refuse any value that the table would cut or round."""

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 
 from airflow_etl_craft.actions.compare import Comparison, Outcome
 from airflow_etl_craft.actions.delete import flagging, judge_live_rows
@@ -20,8 +21,6 @@ from airflow_etl_craft.errors import DataError, LoadError
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column
 from airflow_etl_craft.sqltext import Order
-
-_FILL = "Insert the rows"
 
 
 @dataclass(kw_only=True)
@@ -101,32 +100,34 @@ class Merge(Load):
 
     def _fill(self) -> Result:
         """With no stored rows to compare, insert the SELECT's rows and nothing else."""
-        values = self.written_values(
-            new=True, hash_key=row_hash(self.values, self.hashed, "s."), **self.opening_stamps()
-        )
-        key_takes_null = not any(column.required for column in self.key.columns)
-        if self.goes_straight_in(self.fit) and key_takes_null and not self.dedupe_order.terms:
-            # Repeated keys are rare, so look for them afterwards, where the rows have landed.
-            removed, _ = self.target.replace(EVERY_ROW, Rows(_FILL, self.fit.relation(), None, values=values))
-            found = self.key.check(self.target.view())
+        hashed = row_hash(self.values, self.hashed, "s.")
+        values = self.written_values(new=True, hash_key=hashed, **self.opening_stamps())
+        rows = partial(Rows, "Insert the rows", values=values)
+        result = Result(unchanged_rows=0, stale_rows=0)
+        if self._checks_keys_afterwards:
+            self._write(Changes(inserts=(rows(self.fit.relation(), None),)), result)
+            found = self.key.check(self.target.view(self.target.just_written))
             if found.may_repeat:
                 found = self.key.settle(found, self.fit.columns, self.dedupe_order)
-                self.target.replace(EVERY_ROW, Rows(_FILL, found.relation, found.keys, values=values))
+                self.target.replace(self.target.just_written, rows(found.relation, found.keys))
         else:
             found = self._staged(self.key)
-            self.fit.add_columns()
-            removed, _ = self.target.replace(EVERY_ROW, Rows(_FILL, found.relation, found.keys, values=values))
+            self._write(Changes(inserts=(rows(found.relation, found.keys),)), result)
             self._verify(found.relation, EVERY_ROW, found.keys)
-        self.growth = found.keys - removed
-        return Result(
-            source_rows=found.rows,
-            target_rows=self.target.size_once_replaced(found.keys),
-            inserted_rows=found.keys,
-            deleted_rows=removed,
-            unchanged_rows=0,
-            duplicate_rows=found.rows - found.keys,
-            stale_rows=0,
+        result.source_rows, result.inserted_rows, result.duplicate_rows = (
+            found.rows,
+            found.keys,
+            found.rows - found.keys,
         )
+        result.target_rows = self.target.size_once_replaced(found.keys)
+        return result
+
+    @property
+    def _checks_keys_afterwards(self) -> bool:
+        """Bad keys are rare, so looking for them where the rows have landed saves a stage."""
+        table_would_object = any(column.required for column in self.key.columns)
+        expects_repeats = bool(self.dedupe_order.terms)
+        return self.goes_straight_in(self.fit) and not (self.source.is_staged or table_would_object or expects_repeats)
 
     def _merge(self) -> Result:
         outcome = self._compare()
@@ -148,7 +149,7 @@ class Merge(Load):
         comparison = self.comparison()
         # These need a repeated key's values whole, and a comparison of the bare SELECT drops some.
         needs_whole_rows = self.sequence or self.preserve_target
-        if needs_whole_rows or self.db.compares_from_a_stage or self.source.count is not None:
+        if needs_whole_rows or self.db.compares_from_a_stage or self.source.is_staged:
             return comparison.of_stage(self._staged(comparison.match_on))
         return comparison.of_select(self.fit.relation(), self.dedupe_order)
 

@@ -37,6 +37,10 @@ class Source:
         return [Column(column.name, self.db.values.storable(column.type)) for column in self._returned]
 
     @property
+    def is_staged(self) -> bool:
+        return self._stage is not None
+
+    @property
     def relation(self) -> str:
         """The rows, for a FROM clause. Use it once, or stage first."""
         if self._stage:

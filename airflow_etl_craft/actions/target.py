@@ -146,6 +146,11 @@ class Target:
         return "update_date" if "update_date" in self.audit else "create_date"
 
     @property
+    def just_written(self) -> str:
+        """Spell the condition for rows that this load wrote, on a table that `takes_rows_directly`."""
+        return f"{self._time_column} = {self.moment(self.now, self._time_column)}"
+
+    @property
     def takes_rows_directly(self) -> bool:
         """Whether new rows may go in beside the ones they replace, and be told from them by their time."""
         exact_time = self.table[self._time_column].type.sql == self.values.time_type
@@ -154,6 +159,9 @@ class Target:
     def replace(self, where: str, rows: Rows) -> tuple[int, int]:
         """Put `rows` in the place of the writer's rows that meet `where`. Return (removed, inserted)."""
         scope = f"{self.own} AND {where}"
+        # A writer whose where overlaps this one's may have committed since its rows were looked for.
+        if off_limits := self.job.owner.off_limits(self.values, self.job.run, clearing=False):
+            scope += f" AND NOT COALESCE({off_limits}, FALSE)"
         older = self.values.is_not(self._time_column, self.moment(self.now, self._time_column))
         counts = self.db.replace(self.table, scope, rows, older)
         if self.db.session.control.dry_run:

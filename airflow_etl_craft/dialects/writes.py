@@ -47,7 +47,7 @@ class Changes:
 
     def without_empty(self) -> Changes:
         parts = (self.updates, self.deletes, self.inserts)
-        return Changes(*(tuple(rows for rows in part if rows.count) for part in parts))
+        return Changes(*(tuple(rows for rows in part if rows.count != 0) for part in parts))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from airflow_etl_craft import audit
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.shared import SharedOptions
-from airflow_etl_craft.sqltext import name_parts
+from airflow_etl_craft.sqltext import table_name
 
 Columns: TypeAlias = str | Sequence[str]
 Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
@@ -139,8 +139,7 @@ def shared(value: Any, argument: str = "shared") -> SharedOptions | bool | None:
 
 
 def table(value: Any, argument: str) -> str:
-    name_parts(text(value, argument))
-    return str(value)
+    return table_name(text(value, argument))
 
 
 def optional(read: Reader) -> Reader:

@@ -32,12 +32,15 @@ def test_hashes_are_the_same_on_every_warehouse(t, wh):
     ]
     t.set_up("scd1", wh.select(rows, **types))
     t.load("scd1", wh.select(rows, **types), **wh.in_tokyo())
+    # A first load and a comparison each spell the hash in their own statement.
+    t.load("scd1", wh.select([(key + 3, *values) for key, *values in rows], **types), **wh.in_tokyo())
     first = (
         ";at=2027-01-04 23:59:50.12;born=1999-12-31;n=-7;name=Zoë;; 東京 🙂\\;ok=1;price=100"
         ";seen=2027-01-04 12:00:00;share=0.5"
     )
     second = ";at=2027-01-04 12:00:00;n=0;name=;ok=0;price=-1.25;seen=2027-01-04 23:59:50.12;share=0"
-    assert t.rows("id, hash_key") == [(1, md5(first)), (2, md5(second)), (3, "d41d8cd98f00b204e9800998ecf8427e")]
+    hashes = [md5(first), md5(second), "d41d8cd98f00b204e9800998ecf8427e"]
+    assert t.rows("id, hash_key") == list(enumerate(hashes * 2, start=1))
 
 
 def test_values_that_look_alike_are_changes_with_their_own_hashes(t, wh):

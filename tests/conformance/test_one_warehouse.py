@@ -1,5 +1,6 @@
 """Behaviour that only one kind of warehouse has."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -25,6 +26,16 @@ def test_postgres_folds_only_unquoted_names(wh):
     assert Table(wh, "Mixed").load("create", [(1, "a")])["table"] == f"{wh.schema}.mixed"
     assert Table(wh, '"Mixed"').load("create", [(2, "b")])["table"] == f'{wh.schema}."Mixed"'
     assert wh.tables() == ["Mixed", "mixed"]
+
+
+@postgres
+def test_postgres_hashes_utf8_whatever_the_database_stores(t, wh):
+    with wh.cursor() as cursor:
+        cursor.connection.autocommit = True
+        cursor.execute(f"CREATE DATABASE {wh.schema} ENCODING 'LATIN1' TEMPLATE template0")
+    wh.register(wh.conn_id, {**wh.connection, "schema": wh.schema})
+    t.start("scd1", [(1, "Zoë")])
+    assert t.rows("hash_key") == [(hashlib.md5(";val=Zoë".encode()).hexdigest(),)]
 
 
 @postgres

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import LockTimeoutError
 from tests.support.processes import in_parallel
 from tests.support.tables import MERGES, run_of
@@ -71,6 +72,25 @@ def test_overlapping_windows_of_one_task_double_nothing(t):
     windows = [([(n + k, "a") for k in range(3)], f"id BETWEEN {n} AND {n + 2}") for n in range(4)]
     in_parallel(*(partial(t.load, "overwrite", w, run_of(w[0][0]), shared={"where": where}) for w, where in windows))
     assert t.rows() == [(n, "a") for n in range(6)]
+
+
+@pytest.mark.needs("server")
+@pytest.mark.needs("locks")
+def test_an_overlapping_writer_that_commits_meanwhile_keeps_its_rows(t, wh, monkeypatch):
+    mine = {"shared": {"where": "id = 1"}}
+    t.start("overwrite", [(1, "old")], **mine)
+    rivals = [partial(t.load, "overwrite", [(1, "theirs")], dag="other", shared={"where": "val = 'theirs'"})]
+    driver = dialect_for(wh.connection["conn_type"]).driver
+    send = driver.send
+
+    def let_the_rival_in_first(self, sql, given):
+        if sql.startswith("DELETE") and rivals:
+            rivals.pop()()
+        return send(self, sql, given)
+
+    monkeypatch.setattr(driver, "send", let_the_rival_in_first)
+    t.load("overwrite", [(1, "new")], **mine)
+    assert t.rows() == [(1, "new"), (1, "theirs")]
 
 
 @pytest.mark.sampled

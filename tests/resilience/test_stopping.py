@@ -7,7 +7,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_etl_craft import session
-from airflow_etl_craft.errors import StoppedError
+from airflow_etl_craft.errors import LockTimeoutError, StoppedError
 from tests.support.processes import FORK
 from tests.support.tables import run_of
 
@@ -42,8 +42,7 @@ def test_on_kill_from_a_signal_handler_stops_the_load(t, wh):
         signal.signal(signal.SIGALRM, previous)
 
 
-@pytest.mark.needs("server")
-def test_a_killed_workers_statement_never_lands_after_its_retry(t, wh):
+def kill_a_slow_append(t, wh):
     t.set_up("append")
     # MySQL notices a lost client only when the statement ends, so there the retry waits for that.
     slow = wh.slow(wh.select([(1, "killed")]), 4 if wh.name in ("mysql", "mariadb") else 100)
@@ -52,5 +51,20 @@ def test_a_killed_workers_statement_never_lands_after_its_retry(t, wh):
     wh.wait_for_slow_statements(1)
     os.kill(worker.pid, signal.SIGKILL)
     worker.join()
+
+
+@pytest.mark.needs("server")
+def test_a_killed_workers_statement_never_lands_after_its_retry(t, wh):
+    kill_a_slow_append(t, wh)
     t.load("append", [(2, "retry")], run_of(1), lock_timeout=20)
     assert (wh.slow_statements(), t.rows(), wh.tables()) == (0, [(2, "retry")], ["t"])
+
+
+@pytest.mark.only("trino")
+def test_a_retry_that_may_not_kill_the_earlier_statement_gives_up(t, wh):
+    kill_a_slow_append(t, wh)
+    powerless = wh.register(f"{wh.conn_id}_powerless", {**wh.connection, "login": "powerless"})
+    with pytest.raises(LockTimeoutError, match="could not be killed"):
+        t.load("append", [(2, "too early")], run_of(1), conn_id=powerless, lock_timeout=1)
+    t.load("append", [(3, "retry")], run_of(1))
+    assert t.rows() == [(3, "retry")]

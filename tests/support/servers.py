@@ -181,6 +181,9 @@ def _trino_node(home, launcher, name, config, coordinator_port, jvm):
             "-Djdk.attach.allowAttachSelf=true",
             "-Duser.timezone=UTC",
         ],
+        # Only the usual user may call procedures, such as kill_query.
+        "access-control.properties": ["access-control.name=file", f"security.config-file={node}/etc/rules.json"],
+        "rules.json": [json.dumps({"procedures": [{"user": "etl", "privileges": ["EXECUTE"]}]})],
         "catalog/slow.properties": ["connector.name=blackhole"],
         "catalog/lake.properties": [
             "connector.name=iceberg",
