@@ -74,7 +74,7 @@ class Fit:
     def relation(self, also: dict[str, str] | None = None) -> str:
         """Spell the SELECT's rows in the table's names and types."""
         db = self.target.db
-        as_selected = all((a.name, a.type) == (b.name, b.type) for a, b in self.pairs.items())
+        as_selected = [(c.name, c.type) for c in self.columns] == [(c.name, c.type) for c in self.source.columns]
         if as_selected and not also and self.source.is_staged:
             return self.source.relation
         query = db.query(Rows("", self.source.relation, None), self.values | (also or {}))

@@ -133,3 +133,11 @@ def test_a_snapshot_large_enough_for_the_bulk_plans(t, wh, merge, load):
         assert counts(result) == {"updated": updated, "inserted": inserted, "deleted": 2, "unchanged": 1726 - updated}
         assert t.live(merge) == expected(changed, first)
         assert result["target_rows"] == len(set(t.rows("row_id"))) == len(t.rows())
+
+
+@both_merges
+@pytest.mark.parametrize("hard_delete", [False, True])
+def test_a_delete_may_select_everything_from_the_table(t, merge, hard_delete):
+    t.start(merge, [(1, "a"), (2, "b")])
+    assert counts(t.load("delete", f"SELECT * FROM {t.name} WHERE id = 1", hard_delete=hard_delete)) == {"deleted": 1}
+    assert t.live(merge) == [(2, "b")]

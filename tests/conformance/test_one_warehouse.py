@@ -123,6 +123,18 @@ def test_postgres_refreshes_a_writer_without_reading_the_table(t, wh, sharing):
 
 
 @pytest.mark.only("duckdb")
+@pytest.mark.parametrize(("action", "total"), [("create", 300_000), ("append", 900_000), ("scd2", 453_000)])
+def test_duckdb_numbers_rows_uniquely_across_threads(t, wh, action, total):
+    def select(changed):
+        return f"SELECT i AS id, CASE WHEN i % 100 < {changed} THEN 1 ELSE 0 END AS val FROM range(300000) AS r(i)"
+
+    t.start(action, select(0))
+    for changed in (1, 51):
+        t.load(action, select(changed))
+    assert wh.sql(f"SELECT COUNT(*), COUNT(DISTINCT row_id) FROM {t.name}") == [(total, total)]
+
+
+@pytest.mark.only("duckdb")
 def test_a_duckdb_file_can_be_renamed(t, wh, tmp_path):
     t.start("scd2", [(1, "a")])
     wh.register(wh.conn_id, {"conn_type": "duckdb", "host": str(shutil.move(wh.connection["host"], tmp_path / "b.db"))})
