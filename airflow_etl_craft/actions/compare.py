@@ -22,9 +22,8 @@ _DIFFERS = f"{VERDICT} > {Verdict.UNCHANGED.sql}"
 
 @dataclass(frozen=True)
 class Outcome:
+    source: Keyed
     differences: Judged
-    source_rows: int
-    keys: int
     matched: str  # a query for the locator of every stored row that a source row met
 
 
@@ -48,8 +47,9 @@ class Comparison:
             "Compare with the table", f"SELECT s.*,\n  {self._hash} AS {HASH}\nFROM ({joined}) AS s\nWHERE {_DIFFERS}"
         )
         if differences.counts.total() > differences.count(Verdict.NEW, Verdict.NEW_BUT_DELETED):
-            self._refuse_ambiguous_match(f"({self._matches(differences.relation)})")
-        return Outcome(differences, incoming.rows, incoming.keys, self._matches(incoming.relation))
+            twins = f"{self._matches(differences.relation)}\nWHERE t.{LOCATOR} <> s.{LOCATOR}"
+            _refuse_ambiguous(self.match_on.sample(f"({twins})"))
+        return Outcome(incoming, differences, self._matches(incoming.relation))
 
     def of_select(self, incoming: str, order: Order) -> Outcome:
         """Compare rows as the SELECT returns them. An unchanged row keeps only what settles a repeated key."""
@@ -61,14 +61,14 @@ class Comparison:
             db.fence(self._joined(incoming)),
             always=[name for name in (*names.values(), LOCATOR, VERDICT) if name not in known],
             sometimes={name: name for name in (*known, *self.extras)} | {HASH: self._hash},
-            when=f"{VERDICT} > {Verdict.UNCHANGED}",
+            when=_DIFFERS,
         )
         found = self.match_on.check(every_row)
         if found.may_repeat:
-            self._refuse_ambiguous_match(every_row)
+            _refuse_ambiguous(self.match_on.sample(every_row, having=f"MIN(s.{LOCATOR}) <> MAX(s.{LOCATOR})"))
             found = self.match_on.settle(found, [*self.fit.columns, Column(VERDICT, db.values.type("integer"))], order)
         differences = self.rules.judge("Keep what differs", f"SELECT * FROM {found.relation} AS s WHERE {_DIFFERS}")
-        return Outcome(differences, found.rows, found.keys, f"SELECT {LOCATOR} FROM {every_row} AS s")
+        return Outcome(found, differences, f"SELECT {LOCATOR} FROM {every_row} AS s")
 
     @property
     def _hash(self) -> str:
@@ -93,13 +93,6 @@ class Comparison:
             f"SELECT {', '.join(self.match_on.names('s'))}, t.{LOCATOR}\nFROM {relation} AS s\n"
             f"JOIN {self.fit.target.view(self.candidates)} AS t ON {self.match_on.match('t', 's')}"
         )
-
-    def _refuse_ambiguous_match(self, relation: str) -> None:
-        if keys := self.match_on.sample(relation, having=f"MIN(s.{LOCATOR}) <> MAX(s.{LOCATOR})"):
-            raise DataError(
-                f"the table holds several current rows for one key ({keys}). "
-                "Check that merge_key is complete, or remove the extra rows."
-            )
 
     def _stored(self, column: Column) -> str:
         values = self.fit.target.values
@@ -128,4 +121,12 @@ class Comparison:
                 (deletes and f"{was_live} AND {deletes}", Verdict.DELETED),
             ],
             Verdict.CHANGED,
+        )
+
+
+def _refuse_ambiguous(keys: str) -> None:
+    if keys:
+        raise DataError(
+            f"the table holds several current rows for one key ({keys}). "
+            "Check that merge_key is complete, or remove the extra rows."
         )

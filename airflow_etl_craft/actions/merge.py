@@ -57,7 +57,8 @@ class Merge(Load):
 
         # A feed's rows may be deletes or later versions, so they are judged even against nothing.
         afresh = not self.sequence and (self.full_refresh or self.target.is_empty)
-        return self._fill() if afresh else self._merge()
+        found, result = self._fill() if afresh else self._merge()
+        return replace(result, source_rows=found.rows, duplicate_rows=found.rows - found.keys)
 
     def opening_stamps(self) -> dict[str, str]:
         """Spell what else a key's first row is stamped with."""
@@ -93,12 +94,12 @@ class Merge(Load):
 
     def written_values(self, *, new: bool, **others: str) -> dict[str, str]:
         """Spell a judged row for the table."""
-        columns = [column for column in self.fit.columns if new or column not in self.key.columns]
+        columns = self.fit.columns if new else self.others
         flag = f"s.{FLAG}" if self.delete_when else "'N'"
         stamps = self.target.stamps(new=new, **{"hash_key": f"s.{HASH}", "delete_flag": flag, **others})
         return {column.name: f"s.{self.values.quote(column.name)}" for column in columns} | stamps
 
-    def _fill(self) -> Result:
+    def _fill(self) -> tuple[Keyed, Result]:
         """With no stored rows to compare, insert the SELECT's rows and nothing else."""
         hashed = row_hash(self.values, self.hashed, "s.")
         values = self.written_values(new=True, hash_key=hashed, **self.opening_stamps())
@@ -114,13 +115,7 @@ class Merge(Load):
             found = self._staged(self.key)
             self._write(Changes(inserts=(rows(found.relation, found.keys),)), result)
             self._verify(found.relation, EVERY_ROW, found.keys)
-        result.source_rows, result.inserted_rows, result.duplicate_rows = (
-            found.rows,
-            found.keys,
-            found.rows - found.keys,
-        )
-        result.target_rows = self.target.size_once_replaced(found.keys)
-        return result
+        return found, replace(result, inserted_rows=found.keys, target_rows=self.target.size_once_replaced(found.keys))
 
     @property
     def _checks_keys_afterwards(self) -> bool:
@@ -129,13 +124,11 @@ class Merge(Load):
         expects_repeats = bool(self.dedupe_order.terms)
         return self.goes_straight_in(self.fit) and not (self.source.is_staged or table_would_object or expects_repeats)
 
-    def _merge(self) -> Result:
+    def _merge(self) -> tuple[Keyed, Result]:
         outcome = self._compare()
         judged = outcome.differences
         changes, result = self.changes(judged)
-        result.source_rows = outcome.source_rows
-        result.unchanged_rows = outcome.keys - judged.counts.total()
-        result.duplicate_rows = outcome.source_rows - outcome.keys
+        result.unchanged_rows = outcome.source.keys - judged.counts.total()
         if self.delete_missing:
             changes = self._with_missing_keys_flagged(outcome, changes, result)
         self._write(changes, result)
@@ -143,7 +136,7 @@ class Merge(Load):
         self._verify(judged.relation, among(*live), judged.count(*live))
         if not self.sequence:
             self.rules.warn_of_stale(result.stale_rows or 0)
-        return result
+        return outcome.source, result
 
     def _compare(self) -> Outcome:
         comparison = self.comparison()
@@ -196,10 +189,10 @@ class Merge(Load):
             return
         written = self.key.grouped(relation, where)
         stored = (
-            f"(SELECT s.*, t.{LOCATOR}, {self.target.live} AS _etl_live\nFROM ({written}) AS s\n"
-            f"LEFT JOIN {self.target.view()} AS t ON {self.key.match('t', 's')})"
+            f"(SELECT s.*, {self.key.names('t')[0]} AS _etl_stored, {self.target.live} AS _etl_live\n"
+            f"FROM ({written}) AS s\nLEFT JOIN {self.target.view()} AS t ON {self.key.match('t', 's')})"
         )
-        wrong = f"COUNT({LOCATOR}) = 0 OR COUNT(CASE WHEN _etl_live THEN 1 END) > 1"
+        wrong = "COUNT(_etl_stored) = 0 OR COUNT(CASE WHEN _etl_live THEN 1 END) > 1"
         if keys := self.key.sample(stored, having=wrong):
             raise LoadError(
                 f"the merge committed, but these keys do not have one live row each: {keys}. The server let "

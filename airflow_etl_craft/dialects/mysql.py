@@ -27,6 +27,7 @@ _CONFLICTS = {
 }
 _MOST_SHARERS = 32  # writers of one table that can run at once; more wait
 _ROWS_WORTH_HASHING = 1000
+_FENCE_BYTES = 256 * 2**20  # held in memory, within the server's own limit for all sessions
 _INDEX_CHARACTERS = 700  # InnoDB indexes 3072 bytes, and a character may take four
 _SHOWN_DEPENDENT = re.compile(r"(?m)^  ((?:\w+ )?KEY `((?:[^`]|``)+)`.*?|CONSTRAINT `((?:[^`]|``)+)`.*?),?$")
 
@@ -75,7 +76,8 @@ class MySQL(Dialect):
         self.session.quiet("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         self.session.quiet(
             "SET SESSION sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES'), "
-            f"lock_wait_timeout = {self._patience}, innodb_lock_wait_timeout = {self._patience}"
+            f"lock_wait_timeout = {self._patience}, innodb_lock_wait_timeout = {self._patience}, "
+            f"tmp_table_size = CAST(GREATEST(@@tmp_table_size, {_FENCE_BYTES}) AS UNSIGNED)"
         )
         [(self.user, self.default_schema, self._folds_names)] = self.session.quiet(
             "SELECT CURRENT_USER(), DATABASE(), @@lower_case_table_names"

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from sqlalchemy.dialects.mysql.base import MySQLDialect
 
-from airflow_etl_craft.dialects.values import Values
+from airflow_etl_craft.dialects.values import Values, utc_text
 from airflow_etl_craft.schema import EXACT_NUMBERS, Column, Kind, SqlType
 
 _SIZES = ("tiny", "", "medium", "long")
@@ -40,7 +40,10 @@ class MySQLValues(Values):
         return f"_utf8mb4 X'{text.encode().hex()}'" if "\\" in text else plain
 
     def moment(self, time: datetime, to: SqlType) -> str:
-        clock = super().moment(time, replace(to, kind=Kind.TIMESTAMP))
+        # A literal is read once, and a cast again for every row.
+        clock = f"TIMESTAMP '{utc_text(time)}'"
+        if to.scale != 6:
+            clock = self.cast(clock, to)
         return self.utc_instant(clock) if to.kind is Kind.INSTANT else clock
 
     def type(self, sql: str, collation: str | None = None, *, loose: bool = False) -> SqlType:

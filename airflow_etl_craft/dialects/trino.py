@@ -31,6 +31,7 @@ FIRST_SAFE_VERSION = 436
 ALLOW_OLD_SERVER = "etl_craft_allow_old_trino"
 
 _SECONDS_TO_DIE = 5
+_COLLECT_STATISTICS = "collect_extended_statistics_on_write"
 _ROWS_CHANGED = "the rows changed after they were compared"
 _CONFLICT_NAMES = re.compile("ICEBERG_COMMIT_ERROR|HIVE_CONCURRENT_MOD.*|TRANSACTION_CONFLICT|.*ALREADY_EXISTS")
 _CONFLICT_WORDS = re.compile(f"{_ROWS_CHANGED}|concurrent updates|is not an ancestor|is not same|Failed to commit")
@@ -66,6 +67,7 @@ class Trino(Dialect):
     row_id_definition = "varchar"
     has_transactions = False
     compares_from_a_stage = True  # a lost race is routine, and the next attempt reads the same stage
+    _skipped_statistics = ""  # the session property that was turned off for scratch tables
 
     def start(self) -> None:
         [(self.user, self.default_catalog, self.default_schema, version)] = self.session.quiet(
@@ -177,6 +179,10 @@ class Trino(Dialect):
     def scratch(self, step: str, query: str) -> tuple[str, int]:
         name = self.spell(replace(self._scratch_home, name=f"{self._scratch_home.name}_{next(self.scratch_numbers)}"))
         self.final_cleanups.append(f"DROP TABLE IF EXISTS {name}")
+        if not self._skipped_statistics:
+            # Estimating distinct values takes longer than writing them. Access rules may refuse, at no other cost.
+            self._skipped_statistics = f"{self.values.quote(str(self._scratch_home.catalog))}.{_COLLECT_STATISTICS}"
+            self.session.tidy(f"SET SESSION {self._skipped_statistics} = false")
         return name, self.session.step(step, f"CREATE TABLE {name} AS\n{query}").count or 0
 
     def count_keys(self, relation: str, key: Sequence[Column]) -> str:
@@ -233,6 +239,8 @@ class Trino(Dialect):
             head, _, properties = shown.rpartition("\nWITH (")
             comment = "".join(re.findall(r"(?s)\n\)(\nCOMMENT .*)", head))
             kept = dict(_SHOWN_PROPERTY.findall(properties))
+        if self._skipped_statistics:
+            self.session.tidy(f"RESET SESSION {self._skipped_statistics}")
         query = self.query(new.rows, new.rows.values)
         statement = f"CREATE OR REPLACE TABLE {name}{comment}{self._with(kept, new.properties)} AS\n{query}"
         return self.session.publish(new.rows.step, statement)

@@ -50,8 +50,7 @@ class Values(ABC):
 
     def moment(self, time: datetime, to: SqlType) -> str:
         """Spell a time for a column of the given type. A type without a zone holds UTC."""
-        text = time.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
-        return self.cast(f"'{text}{'+00:00' if to.kind is Kind.INSTANT else ''}'", to)
+        return self.cast(f"'{utc_text(time)}{'+00:00' if to.kind is Kind.INSTANT else ''}'", to)
 
     def type(self, sql: str, collation: str | None = None, *, loose: bool = False) -> SqlType:
         """Read a type as the warehouse's catalog writes it."""
@@ -159,6 +158,10 @@ class Values(ABC):
 
     def without_trailing_zeros(self, text_with_point: str) -> str:
         return f"RTRIM(RTRIM({text_with_point}, '0'), '.')"
+
+
+def utc_text(time: datetime) -> str:
+    return time.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
 
 
 def _always_fits(source: SqlType, to: SqlType) -> bool:

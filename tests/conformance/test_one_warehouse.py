@@ -181,6 +181,32 @@ def test_trino_partitions_by_writer_and_keeps_properties(t, wh):
     assert created.rows() == [(2, "b")]
 
 
+@trino
+def test_trino_collects_statistics_for_a_created_table_but_not_for_scratch(t, wh, monkeypatch):
+    def distinct_ids(table):
+        return {column: distinct for column, _, distinct, *_ in wh.sql(f"SHOW STATS FOR {table}")}["id"]
+
+    driver, of_scratch = dialect_for("trino").driver, []
+    send = driver.send
+
+    def look_before_dropping(self, sql, given):
+        if sql.startswith("DROP TABLE"):
+            of_scratch.append(distinct_ids(sql.split()[-1]))
+        return send(self, sql, given)
+
+    monkeypatch.setattr(driver, "send", look_before_dropping)
+    t.load("create", [(1, "a"), (2, "a")], checks={"which stages the SELECT": "id > 0"})
+    assert (of_scratch, distinct_ids(t.name)) == ([None], 2)
+
+
+@trino
+def test_trino_loads_for_a_user_who_may_not_set_session_properties(t, wh):
+    restricted = wh.register(f"{wh.conn_id}_restricted", {**wh.connection, "login": "restricted"})
+    t.start("scd1", [(1, "a")])
+    assert counts(t.load("scd1", [(1, "b")], conn_id=restricted)) == {"updated": 1}
+    assert t.rows("val, updated_by") == [("b", "restricted")]
+
+
 def before_each_merge(monkeypatch, interfere):
     driver = dialect_for("trino").driver
     send = driver.send

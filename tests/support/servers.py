@@ -16,6 +16,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 INSTALLED = Path(os.environ.get("ETL_CRAFT_SERVER_PROGRAMS", ROOT / ".servers"))  # by .ci/install-servers
+# Only the usual user may call procedures, such as kill_query, or tune a catalog.
+TRINO_ACCESS_RULES = {
+    "procedures": [{"user": "etl", "privileges": ["EXECUTE"]}],
+    "catalog_session_properties": [{"user": "etl", "allow": True}],
+}
 
 
 class UnavailableError(Exception):
@@ -181,9 +186,8 @@ def _trino_node(home, launcher, name, config, coordinator_port, jvm):
             "-Djdk.attach.allowAttachSelf=true",
             "-Duser.timezone=UTC",
         ],
-        # Only the usual user may call procedures, such as kill_query.
         "access-control.properties": ["access-control.name=file", f"security.config-file={node}/etc/rules.json"],
-        "rules.json": [json.dumps({"procedures": [{"user": "etl", "privileges": ["EXECUTE"]}]})],
+        "rules.json": [json.dumps(TRINO_ACCESS_RULES)],
         "catalog/slow.properties": ["connector.name=blackhole"],
         "catalog/lake.properties": [
             "connector.name=iceberg",
