@@ -70,8 +70,8 @@ class Trino(Dialect):
     _skipped_statistics = ""  # the session property that was turned off for scratch tables
 
     def start(self) -> None:
-        [(self.user, self.default_catalog, self.default_schema, version)] = self.session.quiet(
-            "SELECT current_user, current_catalog, current_schema, version()"
+        [(self.user, self.default_catalog, self.default_schema, version, self._started)] = self.session.quiet(
+            "SELECT current_user, current_catalog, current_schema, version(), CAST(to_unixtime(now()) * 1000 AS bigint)"
         ).rows
         number = re.match(r"\d+", version)
         allowed = str(self._connection().extra_dejson.get(ALLOW_OLD_SERVER)).lower() == "true"
@@ -137,20 +137,21 @@ class Trino(Dialect):
         if [list(row) for row in connector.rows] != [["iceberg"]]:
             raise DefinitionError(f"{catalog} is not an Iceberg catalog. Write the table as catalog.schema.name.")
         family = f"_etl_craft_{digest(table.schema, table.name, task_run_id)}"
-        self._scratch_home = replace(table, name=f"{family}_{secrets.token_hex(4)}")
+        # Names sort by the server's clock, so that of two tries at once only the later stops the other.
+        this_try = f"{family}_{self._started:012x}{secrets.token_hex(4)}"
+        self._scratch_home = replace(table, name=this_try)
         if self.session.control.dry_run and not self._ask("1", "schemata", table, "TRUE"):
-            self._scratch_home = self.resolve(self._scratch_home.name)
-        self.session.driver.tag = f"/* {self._scratch_home.name} */ "  # type: ignore[attr-defined]
-        self._stop_statements(family)
-        for (name,) in self._ask("table_name", "tables", self._scratch_home, f"starts_with(table_name, '{family}')"):
+            self._scratch_home = self.resolve(this_try)
+        self.session.driver.tag = f"/* {this_try} */ "  # type: ignore[attr-defined]
+        self._stop_statements(rf"regexp_extract(query, '/\* ({family}\w+)', 1) < '{this_try}'")
+        earlier = f"starts_with(table_name, '{family}') AND table_name < '{this_try}'"
+        for (name,) in self._ask("table_name", "tables", self._scratch_home, earlier):
             left_over = self.spell(replace(self._scratch_home, name=name))
-            self.session.step("Remove an earlier try's scratch", f"DROP TABLE IF EXISTS {left_over}")
+            with suppress(WarehouseError, ConflictError):  # that try may be removing it too
+                self.session.step("Remove an earlier try's scratch", f"DROP TABLE IF EXISTS {left_over}")
 
-    def _stop_statements(self, family: str) -> None:
-        running = (
-            "SELECT query_id FROM system.runtime.queries WHERE state NOT IN ('FINISHED', 'FAILED') "
-            f"AND strpos(query, '/* {family}') > 0 AND strpos(query, '{self._scratch_home.name}') = 0"
-        )
+    def _stop_statements(self, where: str) -> None:
+        running = f"SELECT query_id FROM system.runtime.queries WHERE state NOT IN ('FINISHED', 'FAILED') AND {where}"
         deadline = time.monotonic() + max(self.session.control.lock_timeout, _SECONDS_TO_DIE)
         while found := self.session.quiet(running).rows:
             if time.monotonic() > deadline:

@@ -182,6 +182,14 @@ def test_trino_partitions_by_writer_and_keeps_properties(t, wh):
 
 
 @trino
+def test_trino_keeps_a_table_at_its_location(t, wh, tmp_path):
+    t.load("create", [(1, "a")], table_properties={"location": tmp_path.as_uri()})
+    t.load("create", [(2, "b")])
+    assert f"location = '{tmp_path.as_uri()}'" in definition(t)
+    assert t.rows('id, "$path" LIKE ' + wh.text(f"%{tmp_path}/%")) == [(2, True)]
+
+
+@trino
 def test_trino_collects_statistics_for_a_created_table_but_not_for_scratch(t, wh, monkeypatch):
     def distinct_ids(table):
         return {column: distinct for column, _, distinct, *_ in wh.sql(f"SHOW STATS FOR {table}")}["id"]

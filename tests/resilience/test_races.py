@@ -1,13 +1,14 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 from airflow_etl_craft.dialects import dialect_for
-from airflow_etl_craft.errors import LockTimeoutError
+from airflow_etl_craft.errors import LockTimeoutError, WarehouseError
 from tests.support.processes import in_parallel
 from tests.support.tables import MERGES, run_of
 
@@ -32,11 +33,17 @@ def test_eight_processes_merge_overlapping_keys(t, merge):
         assert sorted(version[:2] for version in t.history()) == sorted(row for batch in batches for row in batch)
 
 
-@pytest.mark.needs("locks")
-def test_one_append_run_twice_at_once_lands_once(t):
-    t.set_up("append")
-    in_parallel(*[partial(t.load, "append", [(1, "a"), (2, "b")], run_of(1))] * 4)
-    assert t.rows() == [(1, "a"), (2, "b")]
+@pytest.mark.unsampled
+@pytest.mark.parametrize("action", ["append", "scd2"])
+def test_copies_of_one_task_run_at_once_land_once(t, wh, action):
+    def ends_well():
+        with suppress(WarehouseError):
+            return bool(t.load(action, [(1, "a"), (2, "b")], run_of(1)))
+
+    t.set_up(action)
+    # Without locks to wait for, the latest copy stops the others.
+    assert (all if wh.can("locks") else any)(in_parallel(*[ends_well] * 4))
+    assert (t.rows(), wh.tables()) == ([(1, "a"), (2, "b")], ["t"])
 
 
 def test_two_setups_at_once_both_end_well(t, wh):
