@@ -2,6 +2,8 @@
 
 import time
 
+from benchmarks.cases import ON_MYSQL
+
 TABLE, SOURCE = "dw.customer", "src.customer"
 RUN = {
     "pipeline_run_id": "'local__0123456789abcdef0123456789abcdef'",
@@ -44,7 +46,7 @@ def bare_first_load(warehouse, case, kind):
 
 
 def merge(warehouse, case, kind, *, first):
-    on_mysql = warehouse in ("mysql", "mariadb")
+    on_mysql = warehouse in ON_MYSQL
     source = f"({case.select(SOURCE)}) AS s"
     compared = [name for name in case.columns if name not in case.key]
     matches = " AND ".join(f"t.{name} = s.{name}" for name in case.key)

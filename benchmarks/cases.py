@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+ON_MYSQL = ("mysql", "mariadb")
 FULL_SIZE = {"postgres": 1_000_000, "duckdb": 5_000_000, "mysql": 200_000, "mariadb": 200_000, "trino": 1_000_000}
 
 NUMBERS = {
@@ -32,7 +33,7 @@ class Case:
 
     def expressions(self, warehouse, changed):
         """Spell each column from the row's number i."""
-        on_mysql = warehouse in ("mysql", "mariadb")
+        on_mysql = warehouse in ON_MYSQL
 
         def text(prefix, number):
             return f"CONCAT('{prefix}', {number if on_mysql else f'CAST({number} AS varchar)'})"

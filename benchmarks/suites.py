@@ -9,8 +9,8 @@ from airflow.sdk import DAG
 
 from airflow_etl_craft.operators import Scd2MergeOperator
 from benchmarks import by_hand
-from benchmarks.cases import HEADLINE, SHAPES
-from benchmarks.contenders import CONTENDERS, HERE, SOURCE, TABLE, Operators, run_operators
+from benchmarks.cases import HEADLINE, ON_MYSQL, SHAPES
+from benchmarks.contenders import CONTENDERS, HERE, SOURCE, TABLE, ByHand, Operators, run_operators
 
 ACTIONS = {
     "create": "CreateTableOperator",
@@ -47,6 +47,8 @@ def merges(site, options, cases):
                     totals.add(site.sql(f"SELECT count(*) FROM {TABLE}")[0])
                 if case is HEADLINE and site.name in ("postgres", "duckdb"):
                     yield f"{merge.upper()}, first load", "work", "floor", _first_load_floor(site, merge)
+                if case is HEADLINE and site.name in ON_MYSQL and ByHand in contenders:
+                    yield f"{merge.upper()}, first load", "work", "daily SQL", _first_load_by_daily_sql(site, merge)
             assert len(totals) == 1, f"The contenders keep different numbers of versions: {totals}"
 
 
@@ -66,11 +68,22 @@ def _both_days(contender, days, expected):
         yield f"{label}, first load", "work", contender.name, timings[0].work
 
 
-def _first_load_floor(site, merge):
+def _back_to_day_1(site):
     site.reset()
     site.point_source_at("day0")
     site.settle()
+
+
+def _first_load_floor(site, merge):
+    _back_to_day_1(site)
     return by_hand.timed(site, by_hand.bare_first_load(site.name, HEADLINE, merge))
+
+
+def _first_load_by_daily_sql(site, merge):
+    """A hand-written task sends the same UPDATE and INSERT on its first day as on any other."""
+    _back_to_day_1(site)
+    run_operators(site, ByHand(site, HEADLINE, merge).setup_task())
+    return by_hand.timed(site, by_hand.merge(site.name, HEADLINE, merge, first=False))
 
 
 def headline(site, options):
@@ -78,7 +91,9 @@ def headline(site, options):
 
 
 def shapes(site, options):
-    yield from merges(site, options, [case for case in SHAPES if any(part in case.name for part in options.only)])
+    chosen = [case for case in SHAPES if any(part in case.name for part in options.only)]
+    # The expensive SELECT uses functions that MySQL spells otherwise.
+    yield from merges(site, options, [case for case in chosen if not (case.expensive and site.name in ON_MYSQL)])
 
 
 def _start(site, action, select):
@@ -183,8 +198,8 @@ def parsing(site, options):
 
 # name: (suite, the warehouses that it runs on)
 SUITES = {
-    "headline": (headline, ("postgres", "duckdb", "mysql", "mariadb", "trino")),
-    "shapes": (shapes, ("postgres", "duckdb")),
+    "headline": (headline, ("postgres", "duckdb", *ON_MYSQL, "trino")),
+    "shapes": (shapes, ("postgres", "duckdb", *ON_MYSQL)),
     "actions": (actions, ("postgres", "duckdb")),
     "scaling": (scaling, ("postgres", "duckdb")),
     "parsing": (parsing, ("duckdb",)),

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from benchmarks.cases import ON_MYSQL
 from tests.support import servers
 from tests.support.warehouses import KINDS
 
@@ -52,7 +53,7 @@ class Site:
         """Do what the warehouse would do overnight, so that nobody pays for an earlier step."""
         if self.name == "postgres":
             self._apply(*(f"VACUUM ANALYZE {table}" for table in tables), "CHECKPOINT")
-        elif self.name in ("mysql", "mariadb") and tables:
+        elif self.name in ON_MYSQL and tables:
             self._apply(*(f"ANALYZE TABLE {table}" for table in tables))
         os.sync()
 
@@ -67,7 +68,7 @@ class Site:
         return self.sql(f"SELECT count(*), {summary} FROM ({query}) AS q")[0]
 
     def _drop_schemas(self, *schemas):
-        cascade = "" if self.name in ("mysql", "mariadb") else " CASCADE"
+        cascade = "" if self.name in ON_MYSQL else " CASCADE"
         self._apply(*(f"DROP SCHEMA IF EXISTS {schema}{cascade}" for schema in schemas))
 
     def _apply(self, *statements):
