@@ -153,8 +153,10 @@ def trino(home, separate_worker=False):
         (home.path / "plugin" / plugin).symlink_to(launcher.parents[1] / "plugin" / plugin)
     port = free_port()
     # Quick start-up for tests; full compilation and more memory for timing.
-    jvm = ["-Xmx5G"] if separate_worker else ["-Xmx2G", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+    jvm = ["-Xmx5G"] if separate_worker else ["-Xmx3G", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
     role = ["coordinator=true", f"node-scheduler.include-coordinator={str(not separate_worker).lower()}"]
+    if not separate_worker:  # the usual quarter of an hour of finished queries fills the heap in a long run
+        role += ["query.min-expire-age=1m", "task.info.max-age=1m"]
     _trino_node(home, launcher, "coordinator", [*role, f"http-server.http.port={port}"], port, jvm)
     if separate_worker:
         _trino_node(home, launcher, "worker", ["coordinator=false", f"http-server.http.port={free_port()}"], port, jvm)
