@@ -47,8 +47,10 @@ class Comparison:
             "Compare with the table", f"SELECT s.*,\n  {self._hash} AS {HASH}\nFROM ({joined}) AS s\nWHERE {_DIFFERS}"
         )
         if differences.counts.total() > differences.count(Verdict.NEW, Verdict.NEW_BUT_DELETED):
-            twins = f"{self._matches(differences.relation)}\nWHERE t.{LOCATOR} <> s.{LOCATOR}"
-            _refuse_ambiguous(self.match_on.sample(f"({twins})"))
+            matches = self._matches(differences.relation)
+            # Quicker than grouping, but no proof: another session may have replaced the row since.
+            if self.match_on.sample(f"({matches}\nWHERE t.{LOCATOR} <> s.{LOCATOR})"):
+                self._refuse_ambiguous(f"({matches})")
         return Outcome(incoming, differences, self._matches(incoming.relation))
 
     def of_select(self, incoming: str, order: Order) -> Outcome:
@@ -65,7 +67,7 @@ class Comparison:
         )
         found = self.match_on.check(every_row)
         if found.may_repeat:
-            _refuse_ambiguous(self.match_on.sample(every_row, having=f"MIN(s.{LOCATOR}) <> MAX(s.{LOCATOR})"))
+            self._refuse_ambiguous(every_row)
             found = self.match_on.settle(found, [*self.fit.columns, Column(VERDICT, db.values.type("integer"))], order)
         differences = self.rules.judge("Keep what differs", f"SELECT * FROM {found.relation} AS s WHERE {_DIFFERS}")
         return Outcome(found, differences, f"SELECT {LOCATOR} FROM {every_row} AS s")
@@ -94,6 +96,13 @@ class Comparison:
             f"JOIN {self.fit.target.view(self.candidates)} AS t ON {self.match_on.match('t', 's')}"
         )
 
+    def _refuse_ambiguous(self, matches: str) -> None:
+        if keys := self.match_on.sample(matches, having=f"MIN(s.{LOCATOR}) <> MAX(s.{LOCATOR})"):
+            raise DataError(
+                f"the table holds several current rows for one key ({keys}). "
+                "Check that merge_key is complete, or remove the extra rows."
+            )
+
     def _stored(self, column: Column) -> str:
         values = self.fit.target.values
         return values.cast("NULL", column.type) if column in self.fit.added else f"t.{values.quote(column.name)}"
@@ -121,12 +130,4 @@ class Comparison:
                 (deletes and f"{was_live} AND {deletes}", Verdict.DELETED),
             ],
             Verdict.CHANGED,
-        )
-
-
-def _refuse_ambiguous(keys: str) -> None:
-    if keys:
-        raise DataError(
-            f"the table holds several current rows for one key ({keys}). "
-            "Check that merge_key is complete, or remove the extra rows."
         )

@@ -163,6 +163,7 @@ class Merge(Load):
         missing = judge_live_rows(self.rules, "Find the missing keys", unseen)
         if gone := missing.count(Verdict.DELETED):
             live = self.db.count("Count the live rows", self.job.table, f"{self.target.own} AND {self.target.live}")
+            live = max(live, gone)  # another session may have removed rows since they were found
             if gone / live > self.max_missing:
                 raise DataError(
                     f"the SELECT lacks {gone:,} of {live:,} live keys ({gone / live:.0%}), more than "

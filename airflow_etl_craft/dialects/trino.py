@@ -22,7 +22,14 @@ from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.names import digest, not_a_table
 from airflow_etl_craft.dialects.trino_values import TrinoValues
 from airflow_etl_craft.dialects.writes import LOCATOR, Changes, Claim, Replacement, Rows
-from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError, WarehouseError
+from airflow_etl_craft.errors import (
+    ConflictError,
+    DataError,
+    DefinitionError,
+    LoadError,
+    LockTimeoutError,
+    WarehouseError,
+)
 from airflow_etl_craft.schema import Column, Dependent, Table, TableName
 from airflow_etl_craft.session import Driver, Reply
 from airflow_etl_craft.sqltext import name_parts, tables_in
@@ -167,7 +174,14 @@ class Trino(Dialect):
 
     @contextmanager
     def attempt(self, table: TableName, claim: Claim) -> Iterator[None]:
-        yield
+        self._unchanged = ""
+        try:
+            yield
+        except DataError:
+            # Each statement reads its own snapshot, so a refusal stands only if the rows stood still.
+            if self._unchanged:
+                self.session.quiet(f"SELECT {self._unchanged}")
+            raise
 
     def watch(self, table: Table, where: str) -> None:
         # Every write adds or removes a row_id, or moves an update_date.

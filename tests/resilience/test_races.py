@@ -1,4 +1,5 @@
 import random
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,6 +12,22 @@ from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import LockTimeoutError, WarehouseError
 from tests.support.processes import in_parallel
 from tests.support.tables import MERGES, run_of
+
+
+@pytest.fixture
+def cut_in(wh, monkeypatch):
+    """Let a rival commit just before the first statement that matches a pattern."""
+    driver, rivals = dialect_for(wh.connection["conn_type"]).driver, {}
+    send = driver.send
+
+    def send_after_rivals(self, sql, given):
+        for pattern in [pattern for pattern in rivals if re.search(pattern, sql)]:
+            rivals.pop(pattern)()
+        return send(self, sql, given)
+
+    monkeypatch.setattr(driver, "send", send_after_rivals)
+    yield rivals.__setitem__
+    assert not rivals, "no statement matched"
 
 
 @pytest.mark.parametrize("before", [[], [(1, "A")]])
@@ -83,21 +100,32 @@ def test_overlapping_windows_of_one_task_double_nothing(t):
 
 @pytest.mark.needs("server")
 @pytest.mark.needs("locks")
-def test_an_overlapping_writer_that_commits_meanwhile_keeps_its_rows(t, wh, monkeypatch):
-    mine = {"shared": {"where": "id = 1"}}
+def test_an_overlapping_writer_that_commits_meanwhile_keeps_its_rows(t, cut_in):
+    mine, theirs = {"shared": {"where": "id = 1"}}, {"shared": {"where": "val = 'theirs'"}}
     t.start("overwrite", [(1, "old")], **mine)
-    rivals = [partial(t.load, "overwrite", [(1, "theirs")], dag="other", shared={"where": "val = 'theirs'"})]
-    driver = dialect_for(wh.connection["conn_type"]).driver
-    send = driver.send
-
-    def let_the_rival_in_first(self, sql, given):
-        if sql.startswith("DELETE") and rivals:
-            rivals.pop()()
-        return send(self, sql, given)
-
-    monkeypatch.setattr(driver, "send", let_the_rival_in_first)
+    cut_in("^DELETE", partial(t.load, "overwrite", [(1, "theirs")], dag="other", **theirs))
     t.load("overwrite", [(1, "new")], **mine)
     assert t.rows() == [(1, "new"), (1, "theirs")]
+
+
+@pytest.mark.only("trino", "postgres")
+def test_a_row_replaced_after_the_comparison_is_not_taken_for_a_second_one(t, wh, cut_in):
+    t.start("scd2", [(1, "old")])
+    if wh.can("locks"):
+        rival, versions = partial(wh.sql, f"UPDATE {t.name} SET val = 'theirs'"), []
+    else:
+        rival, versions = partial(t.load, "scd2", [(1, "theirs")], dag="other"), [(1, "old", "NN")]
+    cut_in("GROUP BY _etl_verdict", rival)
+    t.load("scd2", [(1, "mine")], checks={"stages the SELECT": "id > 0"})
+    assert t.history() == [*versions, (1, "theirs", "NN"), (1, "mine", "YN")]
+
+
+@pytest.mark.only("trino")
+def test_rows_removed_after_the_comparison_do_not_count_as_missing(t, wh, cut_in):
+    t.start("scd1", [(1, "a"), (2, "b"), (3, "c")])
+    cut_in(r"SELECT COUNT\(\*\) FROM .*delete_flag", partial(wh.sql, f"DELETE FROM {t.name}"))
+    t.load("scd1", [(1, "a"), (2, "b")], delete_missing=True)
+    assert t.rows() == [(1, "a"), (2, "b")]
 
 
 @pytest.mark.sampled
