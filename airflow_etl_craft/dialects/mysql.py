@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import MySQLdb
@@ -21,6 +21,7 @@ from airflow_etl_craft.schema import Column, Dependent, Kind, Table, TableName
 from airflow_etl_craft.session import Control, Driver, Reply
 
 _LOCK_WAIT_TIMEOUT = 1205
+_NO_SUCH_DATABASE_OR_TABLE = (1049, 1146)
 _CONFLICTS = {
     **dict.fromkeys((1213, 3058), "the load deadlocked with another session."),
     **dict.fromkeys((1412, 1684), "another session was changing the table's definition."),
@@ -112,8 +113,26 @@ class MySQL(Dialect):
         where = f"{prefix}{by[0]} = {schema} AND {prefix}{by[1]} = {name}"
         return self.session.quiet(f"SELECT {what} FROM information_schema.{view} WHERE {where}").rows
 
+    @contextmanager
+    def _definition_held(self, table: TableName) -> Iterator[bool]:
+        """Say whether the table exists, and hold off DDL, during which the catalog would leave the table out."""
+        self.session.quiet("SAVEPOINT unheld")
+        exists = True
+        try:
+            self.session.quiet(f"SELECT 1 FROM {self.spell(table)} LIMIT 0", "Find the table")
+        except WarehouseError as error:
+            if not (error.__cause__ and error.__cause__.args[0] in _NO_SUCH_DATABASE_OR_TABLE):
+                raise
+            exists = False
+        yield exists
+        # Let go, or another writer's new column would wait for this load's SELECT.
+        self.session.quiet("ROLLBACK TO SAVEPOINT unheld")
+
     def describe(self, table: TableName) -> Table | None:
-        for kind, engine, comment in self._ask("table_type, engine, table_comment", "tables", table):
+        with self._definition_held(table) as exists:
+            if not exists:
+                return None
+            [(kind, engine, comment)] = self._ask("table_type, engine, table_comment", "tables", table)
             if kind == "VIEW":
                 raise not_a_table("view")
             if engine != "InnoDB":
@@ -122,7 +141,6 @@ class MySQL(Dialect):
             unique = any(not non_unique and column != audit.ROW_ID for non_unique, column in keys)
             constrained = unique or bool(self._ask("1", "triggers", table))
             return Table(table, self._columns(self.spell(table)), audit.ROW_ID, constrained, comment or None)
-        return None
 
     def _columns(self, table: str) -> tuple[Column, ...]:
         columns = []
@@ -144,12 +162,14 @@ class MySQL(Dialect):
 
     def dependents(self, table: Table) -> list[Dependent]:
         name = table.name
-        [(_, shown)] = self.session.quiet(f"SHOW CREATE TABLE {self.spell(name)}").rows
+        with self._definition_held(name):
+            [(_, shown)] = self.session.quiet(f"SHOW CREATE TABLE {self.spell(name)}").rows
+            referring = self._ask("DISTINCT constraint_name", "key_column_usage", name, prefix="referenced_")
+            triggers = self._ask("trigger_name", "triggers", name)
         views = self.session.quiet(
             "SELECT table_schema, table_name FROM information_schema.views "
             f"WHERE INSTR(CAST(view_definition AS BINARY), {self.values.literal(self.spell(name))}) > 0"
         ).rows
-        referring = self._ask("DISTINCT constraint_name", "key_column_usage", name, prefix="referenced_")
         found = [
             Dependent(f"index {index}", f"ALTER TABLE {self.spell(aside(name))} ADD {definition}")
             if index
@@ -158,7 +178,7 @@ class MySQL(Dialect):
         ]
         found += [Dependent(f"view {schema}.{view}") for schema, view in views]
         found += [Dependent(f"constraint {constraint}") for (constraint,) in referring]
-        found += [Dependent(f"trigger {trigger}") for (trigger,) in self._ask("trigger_name", "triggers", name)]
+        found += [Dependent(f"trigger {trigger}") for (trigger,) in triggers]
         if re.search(r"PRIMARY KEY \((?!`row_id`\))|PARTITION BY", shown):
             found.append(Dependent("its primary key or partitioning"))
         return found
@@ -230,8 +250,9 @@ class MySQL(Dialect):
 
     def create_index(self, table: TableName, columns: Sequence[Column]) -> None:
         indexed: dict[str, list[str]] = {}
-        for index, _, column in sorted(self._ask("index_name, seq_in_index, column_name", "statistics", table)):
-            indexed.setdefault(index, []).append(column)
+        with self._definition_held(table):
+            for index, _, column in sorted(self._ask("index_name, seq_in_index, column_name", "statistics", table)):
+                indexed.setdefault(index, []).append(column)
         if not any(names[: len(columns)] == [column.name for column in columns] for names in indexed.values()):
             self.session.write("Create an index", f"ALTER TABLE {self.spell(table)} ADD {self._index(columns)}")
 

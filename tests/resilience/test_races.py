@@ -10,7 +10,7 @@ import pytest
 
 from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import LockTimeoutError, WarehouseError
-from tests.support.processes import in_parallel
+from tests.support.processes import FORK, in_parallel
 from tests.support.tables import MERGES, run_of
 
 
@@ -201,3 +201,33 @@ def test_a_new_duckdb_file_is_never_seen_half_made(t, wh):
         size, _ = in_parallel(first_size, partial(t.load, "create", [(1, "a")]))
         assert size >= 3 * 4096, "a rival would have found a file without DuckDB's three headers"
     assert [path.name for path in file.parent.iterdir()] == [file.name]
+
+
+@pytest.mark.only("mysql", "mariadb")
+def test_a_table_is_found_while_another_session_alters_it(t, wh):
+    t.set_up("append")
+    done = FORK.Event()
+
+    def alter():
+        while not done.wait(0.005):
+            wh.sql(f"ALTER TABLE {t.name} COMMENT '{time.time()}'")
+
+    def load():
+        try:
+            for n in range(30):
+                t.load("append", [(n, "a")])
+        finally:
+            done.set()
+
+    in_parallel(alter, load)
+    assert t.rows("id") == [(n,) for n in range(30)]
+
+
+@pytest.mark.only("mysql", "mariadb")
+def test_a_new_column_does_not_wait_for_another_writers_select(t, wh, cut_in):
+    t.set_up("append", shared=True)
+    wider = wh.select([(2, "b", 5)], id="integer", val="text", more="integer")
+    rival = partial(t.load, "append", wider, task_id="wider", shared=True, schema_evolution=True, lock_timeout=1)
+    cut_in("^CREATE TEMPORARY .* AS\n", rival)
+    t.load("append", [(1, "a")], shared=True, checks={"stages the SELECT": "id > 0"})
+    assert t.rows("id, val, more") == [(1, "a", None), (2, "b", 5)]
