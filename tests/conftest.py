@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -23,6 +24,7 @@ for name in [name for name in os.environ if name.startswith("AIRFLOW_")]:
     del os.environ[name]
 os.environ["AIRFLOW_HOME"] = str(FOLDER / "airflow")
 
+from airflow_etl_craft.dialects import dialect_for  # noqa: E402
 from tests.support.tables import Table  # noqa: E402
 from tests.support.warehouses import CAPABILITIES, KINDS  # noqa: E402
 
@@ -117,3 +119,38 @@ def log():
     """A function that returns what the operators have logged so far."""
     with structlog.testing.capture_logs() as entries:
         yield lambda: "\n".join(str(entry["event"]) for entry in entries)
+
+
+@pytest.fixture
+def before_each(wh, monkeypatch):
+    """Pass each statement that matches a pattern to a function, and send what that returns."""
+
+    def intercept(pattern, interfere):
+        driver = dialect_for(wh.connection["conn_type"]).driver
+        send = driver.send
+        monkeypatch.setattr(
+            driver,
+            "send",
+            lambda self, sql, given: send(self, interfere(sql) if re.search(pattern, sql) else sql, given),
+        )
+
+    return intercept
+
+
+@pytest.fixture
+def cut_in(before_each):
+    """Let a rival commit just before the first statement that matches a pattern."""
+    waiting = set()
+
+    def expect(pattern, rival):
+        def let_it_in(sql):
+            if rival in waiting:
+                waiting.remove(rival)
+                rival()
+            return sql
+
+        waiting.add(rival)
+        before_each(pattern, let_it_in)
+
+    yield expect
+    assert not waiting, "no statement matched"

@@ -7,7 +7,6 @@ import shutil
 
 import pytest
 
-from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import DefinitionError, LoadError
 from tests.support import servers
 from tests.support.tables import Table, counts, run_of
@@ -190,19 +189,16 @@ def test_trino_keeps_a_table_at_its_location(t, wh, tmp_path):
 
 
 @trino
-def test_trino_collects_statistics_for_a_created_table_but_not_for_scratch(t, wh, monkeypatch):
+def test_trino_collects_statistics_for_a_created_table_but_not_for_scratch(t, wh, before_each):
     def distinct_ids(table):
         return {column: distinct for column, _, distinct, *_ in wh.sql(f"SHOW STATS FOR {table}")}["id"]
 
-    driver, of_scratch = dialect_for("trino").driver, []
-    send = driver.send
+    def look_before_dropping(sql):
+        of_scratch.append(distinct_ids(sql.split()[-1]))
+        return sql
 
-    def look_before_dropping(self, sql, given):
-        if sql.startswith("DROP TABLE"):
-            of_scratch.append(distinct_ids(sql.split()[-1]))
-        return send(self, sql, given)
-
-    monkeypatch.setattr(driver, "send", look_before_dropping)
+    of_scratch = []
+    before_each("^DROP TABLE", look_before_dropping)
     t.load("create", [(1, "a"), (2, "a")], checks={"which stages the SELECT": "id > 0"})
     assert (of_scratch, distinct_ids(t.name)) == ([None], 2)
 
@@ -215,19 +211,10 @@ def test_trino_loads_for_a_user_who_may_not_set_session_properties(t, wh):
     assert t.rows("val, updated_by") == [("b", "restricted")]
 
 
-def before_each_merge(monkeypatch, interfere):
-    driver = dialect_for("trino").driver
-    send = driver.send
-    monkeypatch.setattr(
-        driver, "send", lambda self, sql, given: send(self, interfere(sql) if sql.startswith("MERGE") else sql, given)
-    )
-
-
 @trino
-def test_trino_compares_afresh_when_rows_change_under_it(t, wh, monkeypatch, log):
+def test_trino_compares_afresh_when_rows_change_under_it(t, cut_in, log):
     t.start("scd1", [(1, "a")], run_of(1))
-    rivals = [lambda: t.load("scd1", [(2, "rival")], run_of(2))]
-    before_each_merge(monkeypatch, lambda sql: (rivals and rivals.pop()(), sql)[1])
+    cut_in("^MERGE", lambda: t.load("scd1", [(2, "rival")], run_of(2)))
     assert counts(t.load("scd1", [(2, "mine")], run_of(3))) == {"updated": 1}
     assert t.rows() == [(1, "a"), (2, "mine")]
     assert "Attempt 1 wrote nothing" in log()
@@ -235,12 +222,12 @@ def test_trino_compares_afresh_when_rows_change_under_it(t, wh, monkeypatch, log
 
 
 @trino
-def test_trino_fails_loudly_if_a_key_ends_up_doubled(t, wh, monkeypatch):
+def test_trino_fails_loudly_if_a_key_ends_up_doubled(t, wh, before_each):
     def slip_a_row_in_unnoticed(sql):
         wh.sql(f"INSERT INTO {t.name} (id, val, delete_flag, row_id) VALUES (1, 'rival', 'N', 'x')")
         return re.sub(r"fail\('[^']*'\)", "TRUE", sql)
 
     t.set_up("scd1")
-    before_each_merge(monkeypatch, slip_a_row_in_unnoticed)
+    before_each("^MERGE", slip_a_row_in_unnoticed)
     with pytest.raises(LoadError, match="do not have one live row each: id=1"):
         t.load("scd1", [(1, "mine")])

@@ -1,5 +1,4 @@
 import random
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,26 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import LockTimeoutError, WarehouseError
 from tests.support.processes import FORK, in_parallel
 from tests.support.tables import MERGES, run_of
-
-
-@pytest.fixture
-def cut_in(wh, monkeypatch):
-    """Let a rival commit just before the first statement that matches a pattern."""
-    driver, rivals = dialect_for(wh.connection["conn_type"]).driver, {}
-    send = driver.send
-
-    def send_after_rivals(self, sql, given):
-        for pattern in [pattern for pattern in rivals if re.search(pattern, sql)]:
-            rivals.pop(pattern)()
-        return send(self, sql, given)
-
-    monkeypatch.setattr(driver, "send", send_after_rivals)
-    yield rivals.__setitem__
-    assert not rivals, "no statement matched"
 
 
 @pytest.mark.parametrize("before", [[], [(1, "A")]])
