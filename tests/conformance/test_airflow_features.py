@@ -63,7 +63,8 @@ def test_the_log_shows_steps_folds_sql_and_keeps_secrets(t, wh, log):
     t.load("scd1", select, parameters=["hunter2"], hook_params=hook_params, **wh.in_tokyo())
     assert select in log()
     assert "SELECT 1" not in re.sub(r"(?s)::group::.*?::endgroup::", "", log())
-    assert re.search(r"\n(Insert the rows|Write the changes): 1 row in \d+\.\d\d s\n", log())
+    write = "Write the changes" if wh.name == "trino" else "Insert the rows"
+    assert re.search(rf"\n{write}: 1 row in \d+\.\d\d s\n", log())
     summary = "source 1, target 1, inserted 1, updated 0, deleted 0, unchanged 0, duplicate 0, stale 0"
     assert log().endswith(f"\nSCD1_MERGE {t.name}: {summary}")
     assert "hunter2" not in log()
