@@ -1,6 +1,9 @@
 """DAGs that the tests drive through a real scheduler."""
 
+import os
+import time
 from datetime import timedelta
+from pathlib import Path
 
 import pendulum
 from airflow.providers.openlineage.utils.selective_enable import enable_lineage
@@ -86,11 +89,23 @@ with scenario("mapped", "SELECT 0 AS id, '' AS val"):
     )
     each.expand(name=["live.mapped_1", "live.mapped_2"])
 
+
+def wait_for_a_second_task(context):
+    """A busy machine may start tasks so far apart that they would never meet."""
+    home = Path(os.environ["AIRFLOW_HOME"])
+    (home / f"{context['ti'].task_id}.arrived").touch()
+    while len(list(home.glob("*.arrived"))) < 2:
+        time.sleep(0.02)
+
+
 with scenario("one_file", "SELECT 0 AS id", default_args={"conn_id": "duckdb_file"}):
     slow = "SELECT {} + count(sleep_ms(1000)) AS id"
     SetupTableOperator(task_id="setup") >> [
         OverwriteTableOperator(
-            task_id=f"load_{n}", sql=slow.format(n), shared=SharedOptions(writer_id=f"{{{{ {n} }}}}")
+            task_id=f"load_{n}",
+            sql=slow.format(n),
+            shared=SharedOptions(writer_id=f"{{{{ {n} }}}}"),
+            pre_execute=wait_for_a_second_task,
         )
         for n in range(4)
     ]
