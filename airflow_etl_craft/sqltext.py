@@ -92,10 +92,32 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Order:
-    """An ORDER BY list in which NULLs come last on every warehouse, unless it says otherwise."""
+class SortTerm:
+    sql: str
+    descending: bool = False
+    nulls_first: bool = False
 
-    terms: tuple[str, ...] = ()
+    @property
+    def spelled(self) -> str:
+        """Spell it for ORDER BY, in a way that places NULLs alike on every warehouse."""
+        direction = {False: "ASC", True: "DESC"}
+        return f"({self.sql}) IS NULL {direction[self.nulls_first]}, {self.sql} {direction[self.descending]}"
+
+    def precedes(self, first: str, second: str) -> str:
+        """Spell the condition that one of its values sorts before another."""
+        null, filled = (first, second) if self.nulls_first else (second, first)
+        return f"({first} {'>' if self.descending else '<'} {second} OR {null} IS NULL AND {filled} IS NOT NULL)"
+
+
+@dataclass(frozen=True)
+class Order:
+    """An ORDER BY list in which NULLs come last, unless it says otherwise."""
+
+    terms: tuple[SortTerm, ...] = ()
+
+    @property
+    def spelled(self) -> str:
+        return ", ".join(term.spelled for term in self.terms)
 
     @classmethod
     def read(cls, text: str, dialect: str) -> Order:
@@ -112,13 +134,12 @@ class Order:
             term = _DIRECTION.fullmatch(sql[group[0].start : group[-1].end + 1]) if group else None
             if not term or term[1].isdigit():
                 raise DefinitionError(f"dedupe_order is {text!r}. Name columns, as in 'updated_at DESC'.")
-            nulls = "DESC" if (term[3] or "").upper() == "FIRST" else "ASC"
-            terms += [f"({term[1]}) IS NULL {nulls}", f"{term[1]} {term[2] or 'ASC'}"]
+            terms.append(SortTerm(term[1], (term[2] or "").upper() == "DESC", (term[3] or "").upper() == "FIRST"))
         return cls(tuple(terms))
 
     def mentions(self, column: str) -> bool:
         """Tell whether it may read a column, however the name is quoted."""
-        text = " ".join(self.terms).casefold()
+        text = " ".join(term.sql for term in self.terms).casefold()
         return bool(text) and all(word in text for word in re.findall(r"\w+", column.casefold()))
 
 

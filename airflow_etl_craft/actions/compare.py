@@ -6,13 +6,13 @@ It gives every source row a verdict by comparing values, and keeps and hashes on
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from airflow_etl_craft.actions.fit import Fit
 from airflow_etl_craft.actions.keys import Key, Keyed
 from airflow_etl_craft.actions.verdicts import FLAG, HASH, VERDICT, Judged, Rules, Verdict, first_match
 from airflow_etl_craft.dialects.hashing import row_hash
-from airflow_etl_craft.dialects.writes import LOCATOR
+from airflow_etl_craft.dialects.writes import LOCATOR, with_columns
 from airflow_etl_craft.errors import DataError
 from airflow_etl_craft.schema import Column
 from airflow_etl_craft.sqltext import Order
@@ -39,6 +39,10 @@ class Comparison:
     has_deletes: bool  # whether source rows carry a FLAG
     stale: str | None
     extras: Mapping[str, str]  # more to keep for each row that differs
+    was_live: str  # the condition that a stored row is not deleted
+    # More columns for those conditions to use, each worked out from the row that it is added to
+    source_columns: Mapping[str, str] = field(default_factory=dict)
+    stored_columns: Mapping[str, str] = field(default_factory=dict)
 
     def of_stage(self, incoming: Keyed) -> Outcome:
         """Compare rows whose keys have been checked already."""
@@ -85,15 +89,16 @@ class Comparison:
             f"t.{LOCATOR}",
             f"{self._verdict()} AS {VERDICT}",
         ]
+        stored = with_columns(self.fit.stored_rows(self.candidates, count), self.stored_columns)
         return (
-            "SELECT\n  " + ",\n  ".join(selected) + f"\nFROM {incoming} AS s\n"
-            f"LEFT JOIN {target.view(self.candidates, lookups=count)} AS t ON {self.match_on.match('t', 's')}"
+            "SELECT\n  " + ",\n  ".join(selected) + f"\nFROM {with_columns(incoming, self.source_columns)} AS s\n"
+            f"LEFT JOIN {stored} AS t ON {self.match_on.match('t', 's')}"
         )
 
     def _matches(self, relation: str) -> str:
         return (
             f"SELECT {', '.join(self.match_on.names('s'))}, t.{LOCATOR}\nFROM {relation} AS s\n"
-            f"JOIN {self.fit.target.view(self.candidates)} AS t ON {self.match_on.match('t', 's')}"
+            f"JOIN {self.fit.stored_rows(self.candidates)} AS t ON {self.match_on.match('t', 's')}"
         )
 
     def _refuse_ambiguous(self, matches: str) -> None:
@@ -104,8 +109,7 @@ class Comparison:
             )
 
     def _stored(self, column: Column) -> str:
-        values = self.fit.target.values
-        return values.cast("NULL", column.type) if column in self.fit.added else f"t.{values.quote(column.name)}"
+        return f"t.{self.fit.target.values.quote(column.name)}"
 
     def _value(self, column: Column) -> str:
         value = f"s.{self.fit.target.values.quote(column.name)}"
@@ -115,7 +119,7 @@ class Comparison:
 
     def _verdict(self) -> str:
         values = self.fit.target.values
-        was_live = values.is_not("t.delete_flag", "'Y'")
+        was_live = self.was_live
         deletes = f"s.{FLAG} = 'Y'" if self.has_deletes else None
         same = [f"({was_live}) <> ({deletes})" if deletes else was_live]
         same += [f"NOT ({values.differs(self._value(c), self._stored(c), c.type)})" for c in self.compared]

@@ -80,23 +80,31 @@ class Fit:
         query = db.query(Rows("", self.source.relation, None), self.values | (also or {}))
         return f"({query})" if self.source.is_staged else db.fence(query)
 
+    def stored_rows(self, where: str, lookups: int | None = None) -> str:
+        """Spell the writer's rows as they will be once the new columns are added."""
+        return self.target.view(where, lookups, coming=self.added)
+
     def refuse_loss(self) -> None:
         """Refuse any value that the table would cut or round."""
-        values = self.target.values
         for stored, selected in self.pairs.items():
-            loses = values.loses(f"s.{values.quote(selected.name)}", selected.type, stored.type)
-            if loses is None:
-                continue
-            self.source.stage()
-            misfit = f"column {stored.name!r} is {stored.type.sql} in the table, but {selected.type.sql} in the SELECT"
-            remedy = "Widen the column, or cast it in the SELECT"
-            try:
-                step = f"Check that {stored.name} fits"
-                lost = count_failures(self.target.db, step, self.source.relation, {"": f"NOT COALESCE({loses}, FALSE)"})
-            except WarehouseError as error:
-                raise DataError(f"{misfit}, and does not convert. {remedy}: {error.__cause__}") from error
-            if lost:
-                raise DataError(f"{misfit}, and {rows_of(lost[''])} would be cut or rounded. {remedy}.")
+            self.refuse_misfit(selected, stored)
+
+    def refuse_misfit(self, selected: Column, stored: Column) -> None:
+        """Refuse a column of the SELECT if a column of the table cannot hold each of its values exactly."""
+        values = self.target.values
+        loses = values.loses(f"s.{values.quote(selected.name)}", selected.type, stored.type)
+        if loses is None:
+            return
+        self.source.stage()
+        misfit = f"column {stored.name!r} is {stored.type.sql} in the table, but {selected.type.sql} in the SELECT"
+        remedy = "Widen the column, or cast it in the SELECT"
+        try:
+            step = f"Check that {stored.name} fits"
+            lost = count_failures(self.target.db, step, self.source.relation, {"": f"NOT COALESCE({loses}, FALSE)"})
+        except WarehouseError as error:
+            raise DataError(f"{misfit}, and does not convert. {remedy}: {error.__cause__}") from error
+        if lost:
+            raise DataError(f"{misfit}, and {rows_of(lost[''])} would be cut or rounded. {remedy}.")
 
     def refuse_others_rows(self) -> None:
         """Refuse source rows that would not belong to this writer."""

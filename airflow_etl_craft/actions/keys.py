@@ -82,7 +82,7 @@ class Key:
         """Keep each key's first row in `order`. Rows that tie for it must agree on `identity`."""
         if not found.may_repeat:
             return found
-        window = f"(PARTITION BY {', '.join(self.exact('s'))} ORDER BY {', '.join(order.terms or self.exact('s')[:1])})"
+        window = f"(PARTITION BY {', '.join(self.exact('s'))} ORDER BY {order.spelled or self.exact('s')[0]})"
         ranked = (
             f"SELECT s.*, RANK() OVER w AS _etl_rank, ROW_NUMBER() OVER w AS _etl_place, "
             f"COUNT(*) OVER w AS _etl_tied\nFROM {found.relation} AS s\nWINDOW w AS {window}"

@@ -10,6 +10,7 @@ from functools import partial
 
 from airflow_etl_craft.actions.compare import Comparison, Outcome
 from airflow_etl_craft.actions.delete import flagging, judge_live_rows
+from airflow_etl_craft.actions.feed import Feed
 from airflow_etl_craft.actions.fit import Fit
 from airflow_etl_craft.actions.keys import Key, Keyed
 from airflow_etl_craft.actions.load import Load
@@ -50,15 +51,33 @@ class Merge(Load):
         self.db.check_hashing()
         self.fit = Fit.of_rows(self.source, self.target, evolve=self.schema_evolution, complete=True)
         self.key = Key(self.db, self.fit.pick(self.merge_key, "merge_key"))
-        self.sequence = self.fit.pick([self.sequence_column] if self.sequence_column else [], "sequence_column")
+        self.feed = self._feed()
         self.rules = Rules(self.target, self.allow_stale, self.effective_at)
+        self._refuse_unsortable()
         self.db.watch(self.target.table, self.target.own)
         self.admit(self.fit, clearing=self.full_refresh, key=self.key)
 
         # A feed's rows may be deletes or later versions, so they are judged even against nothing.
-        afresh = not self.sequence and (self.full_refresh or self.target.is_empty)
+        afresh = not self.feed and (self.full_refresh or self.target.is_empty)
         found, result = self._fill() if afresh else self._merge()
         return replace(result, source_rows=found.rows, duplicate_rows=found.rows - found.keys)
+
+    def _feed(self) -> Feed | None:
+        if not self.sequence_column:
+            return None
+        [sequence] = self.fit.pick([self.sequence_column], "sequence_column")
+        return Feed(self.values, sequence, self.dedupe_order, self.delete_when)
+
+    @property
+    def _order(self) -> Order:
+        return self.feed.order if self.feed else self.dedupe_order
+
+    def _refuse_unsortable(self) -> None:
+        """Try the order on no rows, or a mistake in it would stay hidden until a key repeats."""
+        if self._order.terms:
+            no_rows = f"(SELECT {self.db.names(self.fit.columns)} FROM {self.fit.stored_rows(NO_ROW)} AS t)"
+            ranked = f"SELECT RANK() OVER (ORDER BY {self._order.spelled}) FROM {no_rows} AS s"
+            self.db.session.quiet(ranked, "Try sequence_column and dedupe_order" if self.feed else "Try dedupe_order")
 
     def opening_stamps(self) -> dict[str, str]:
         """Spell what else a key's first row is stamped with."""
@@ -84,12 +103,13 @@ class Merge(Load):
             match_on=self.key,
             candidates=self.stored(EVERY_ROW),
             # In a feed, ignoring a column would make the outcome depend on the order of arrival.
-            compared=self.others if self.sequence else self.hashed,
+            compared=self.others if self.feed else self.hashed,
             hashed=self.hashed,
             preserve_target=self.preserve_target,
             has_deletes=self.delete_when is not None,
             stale=self.rules.stale,
             extras={},
+            was_live=self.values.is_not("t.delete_flag", "'Y'"),
         )
 
     def written_values(self, *, new: bool, **others: str) -> dict[str, str]:
@@ -134,14 +154,14 @@ class Merge(Load):
         self._write(changes, result)
         live = (Verdict.NEW, Verdict.CHANGED)
         self._verify(judged.relation, among(*live), judged.count(*live))
-        if not self.sequence:
+        if not self.feed:
             self.rules.warn_of_stale(result.stale_rows or 0)
         return outcome.source, result
 
     def _compare(self) -> Outcome:
         comparison = self.comparison()
         # These need a repeated key's values whole, and a comparison of the bare SELECT drops some.
-        needs_whole_rows = self.sequence or self.preserve_target
+        needs_whole_rows = self.feed or self.preserve_target
         if needs_whole_rows or self.db.compares_from_a_stage or self.source.is_staged:
             return comparison.of_stage(self._staged(comparison.match_on))
         return comparison.of_select(self.fit.relation(), self.dedupe_order)
@@ -150,9 +170,9 @@ class Merge(Load):
         """Stage the SELECT, and leave one row for each key."""
         self.source.stage()
         flag = {FLAG: f"CASE WHEN {self.delete_when} THEN 'Y' ELSE 'N' END"} if self.delete_when else {}
-        found = key.check(self.fit.relation(flag), also=[c for c in self.sequence if c not in key.columns])
-        latest = [f"{value} DESC" for value in Key(self.db, self.sequence).exact("s")]
-        return key.settle(found, self.fit.columns, Order((*latest, *self.dedupe_order.terms)))
+        sequence = [self.feed.sequence] if self.feed and self.feed.sequence not in key.columns else []
+        found = key.check(self.fit.relation(flag), also=sequence)
+        return key.settle(found, self.fit.columns, self._order)
 
     def _with_missing_keys_flagged(self, outcome: Outcome, changes: Changes, result: Result) -> Changes:
         seen = self.db.fence(outcome.matched)

@@ -105,10 +105,19 @@ class Target:
     def is_empty(self) -> bool:
         return not self.db.any_row(self.table.name, self.own)
 
-    def view(self, where: str = EVERY_ROW, lookups: int | None = None) -> str:
-        """Spell the writer's rows, with their locators, for a join that looks up about so many keys."""
+    def view(self, where: str = EVERY_ROW, lookups: int | None = None, coming: Sequence[Column] = ()) -> str:
+        """Spell the writer's rows, with their locators, for a join that looks up about so many keys.
+
+        The columns in `coming`, which the table does not have yet, are NULL.
+        """
+        quote = self.values.quote
+        columns = [f"t.{quote(column.name)}" for column in self.table.columns]  # t.* would skip invisible ones
+        columns += [f"{self.values.cast('NULL', column.type)} AS {quote(column.name)}" for column in coming]
         table = f"{self.db.spell(self.table.name)} AS t{self.db.join_hint(self.table, lookups) if lookups else ''}"
-        return f"(SELECT t.*, t.{self.table.locator} AS {LOCATOR} FROM {table} WHERE {self.own} AND {where})"
+        return (
+            f"(SELECT {', '.join(columns)}, t.{self.table.locator} AS {LOCATOR}\n"
+            f"FROM {table} WHERE {self.own} AND {where})"
+        )
 
     def moment(self, time: datetime, column: str) -> str:
         return self.values.moment(time, self.table[column].type)

@@ -128,6 +128,10 @@ class Values(ABC):
         """Spell a value so that it equals only itself, whatever its collation."""
         return value
 
+    def sort_keys(self, value: str, of: SqlType) -> list[str]:
+        """Spell a value so that it sorts as a column of its type does, and ties only with itself."""
+        return list(dict.fromkeys([value, self.exact(value, of)]))
+
     def differs(self, left: str, right: str, of: SqlType) -> str:
         return f"{self.exact(left, of)} IS DISTINCT FROM {self.exact(right, of)}"
 

@@ -60,3 +60,9 @@ class Replacement:
     properties: Mapping[str, Any]
     old: Table | None
     dependents: Sequence[Dependent]
+
+
+def with_columns(relation: str, more: Mapping[str, str]) -> str:
+    """Spell a relation with more columns, each worked out from its own row."""
+    added = "".join(f",\n  {value} AS {name}" for name, value in more.items())
+    return f"(SELECT s.*{added}\nFROM {relation} AS s)" if more else relation

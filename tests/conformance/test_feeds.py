@@ -117,3 +117,82 @@ def test_order_batching_and_repeats_change_nothing(t, wh, merge, seed):
     at_once, in_pieces = (t.rows(columns, f"_etl_craft_writer = '{name}'") for name in ("at once", "in pieces"))
     assert at_once == in_pieces
     assert len(at_once) == len(rows if merge == "scd2" else {row[0] for row in rows})
+
+
+@pytest.mark.parametrize("merge", MERGES)
+def test_the_stored_row_takes_part_in_dedupe_order(t, wh, merge):
+    def load(*lsns):
+        rows = [(1, f"lsn {lsn}", day(1), lsn) for lsn in lsns]
+        select = wh.select(rows, id="integer", val="text", seen="instant", lsn="integer")
+        return counts(t.start(merge, select, sequence_column="seen", dedupe_order="lsn DESC"))
+
+    load(1, 2)
+    with t.unchanged():
+        assert load(1) == load(None) == {"stale": 1}
+        assert load(2) == {"unchanged": 1}
+    assert load(3) == {"updated": 1}
+    assert t.rows() == [(1, "lsn 3")]
+
+
+def test_a_key_that_a_task_deleted_stays_deleted_in_scd1(t, wh):
+    t.set_up("scd1", changes(wh))
+    feed(t, "scd1", (1, "a", 1), run=run_of(4))
+    t.load("delete", [(1, None)], run_of(5))
+    with t.unchanged():
+        assert feed(t, "scd1", (1, "a", 1), run=run_of(4)) == {"stale": 1}
+        assert feed(t, "scd1", (1, "late", 3), run=run_of(6)) == {"stale": 1}
+    assert feed(t, "scd1", (1, "back", 6), run=run_of(7)) == {"updated": 1}
+    assert t.live("scd1") == [(1, "back")]
+
+
+def test_the_runs_date_a_delete_when_the_sequence_is_no_time(t, wh):
+    def load(n, run):
+        select = wh.select([(1, n)], id="integer", n="integer")
+        return counts(t.start("scd1", select, run_of(run), sequence_column="n"))
+
+    load(1, run=3)
+    t.load("delete", [(1, None)], run_of(5))
+    with t.unchanged():
+        assert load(1, run=6) == load(2, run=4) == {"stale": 1}
+    assert load(2, run=6) == {"updated": 1}
+    assert t.live("scd1", "n") == [(2,)]
+
+
+@pytest.mark.unsampled
+def test_a_key_that_a_task_deleted_stays_deleted_in_scd2(t, wh):
+    t.set_up("scd2", changes(wh))
+    feed(t, "scd2", (1, "a", 1), run=run_of(4))
+    t.load("delete", [(1, None)], run_of(5), effective_at=day(5))
+    with t.unchanged():
+        assert feed(t, "scd2", (1, "a", 1), run=run_of(4)) == {"unchanged": 1}
+    assert feed(t, "scd2", (1, "A", 1)) == {"updated": 1}
+    assert versions(t) == [(1, "A", 1, 5, "NY")]
+    assert feed(t, "scd2", (1, "late", 3)) == {"inserted": 1, "updated": 1}
+    assert versions(t) == [(1, "A", 1, 3, "NN"), (1, "late", 3, 5, "NY")]
+    feed(t, "scd2", (1, "later", 4), (1, "back", 5))
+    assert versions(t)[1:] == [(1, "late", 3, 4, "NN"), (1, "later", 4, 5, "NY"), (1, "back", 5, None, "YN")]
+
+
+def test_a_version_deleted_as_it_started_stays_deleted_when_corrected(t, wh):
+    t.start("scd2", changes(wh, (1, "a", 2)), **FEED)
+    t.load("delete", [(1, None)], effective_at=day(2))
+    assert feed(t, "scd2", (1, "a", 2)) == {"unchanged": 1}
+    feed(t, "scd2", (1, "A", 2))
+    assert versions(t) == [(1, "A", 2, 2, "NY")]
+
+
+@pytest.mark.only("duckdb")
+def test_a_sequence_finer_than_valid_from_is_refused(t):
+    def select(fraction):
+        return f"SELECT 1 AS id, '{fraction}' AS val, TIMESTAMP_NS '2027-01-01 00:00:00.{fraction}' AS seen"
+
+    t.start("scd2", select("123456000"), sequence_column="seen")
+    with t.refuses("'valid_from' is .* but TIMESTAMP_NS in the SELECT", DataError):
+        t.load("scd2", select("123456200"), sequence_column="seen")
+
+
+@pytest.mark.parametrize("merge", MERGES)
+def test_the_sequence_may_be_a_new_column(t, wh, merge):
+    t.start(merge, [(1, "a"), (2, "b")], **({"effective_at": day(1)} if merge == "scd2" else {}))
+    feed(t, merge, (1, "A", 2), (3, "c", 2), schema_evolution=True)
+    assert t.live(merge, "id, val, seen") == [(1, "A", day(2)), (2, "b", None), (3, "c", day(2))]

@@ -39,12 +39,8 @@ def test_only_equalities_are_taken_to_be_disjoint(where, only_equalities):
 
 
 def test_order_terms_put_nulls_last_unless_told():
-    assert list(Order.read("f(a, b) desc, c NULLS FIRST", "postgres").terms) == [
-        "(f(a, b)) IS NULL ASC",
-        "f(a, b) desc",
-        "(c) IS NULL DESC",
-        "c ASC",
-    ]
+    spelled = Order.read("f(a, b) desc, c NULLS FIRST", "postgres").spelled
+    assert spelled == "(f(a, b)) IS NULL ASC, f(a, b) DESC, (c) IS NULL DESC, c ASC"
 
 
 def test_names_and_tables():
