@@ -6,7 +6,7 @@ import hashlib
 import json
 import threading
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 
 import pendulum
@@ -60,6 +60,8 @@ TEXT_WIDTHS = {
     "active_flag": 1,
 }
 WRITER_ID_WIDTH = 512
+# When an adopted row's first version starts, since nothing says how long it has held.
+BEGINNING_OF_TIME = datetime(1900, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def audit_names(table: Table) -> set[str]:
     have an update_date of its own.
     """
     names = [column.name.lower() for column in table.columns]
-    block = set(names[names.index("pipeline_run_id") :]) if "pipeline_run_id" in names else set()
+    block = set(names[names.index("pipeline_run_id") :]) if set(_RUN) <= set(names) else set()
     if "active_flag" in block:
         block.update(set(HISTORY) & set(names))
     return block & set(ALL_COLUMNS)

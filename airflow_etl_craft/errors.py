@@ -22,6 +22,13 @@ class DataError(LoadError):
 class WarehouseError(LoadError):
     """The warehouse refused a statement, or the connection broke."""
 
+    code = ""  # the warehouse's own
+    reason = ""  # its words, without any data
+
+
+class StatementError(WarehouseError, DefinitionError):
+    """The warehouse refused a statement for its syntax, its names or the user's rights. Airflow makes no retry."""
+
 
 class ConflictError(LoadError):
     """Another writer got there first. The action starts again a few times before this reaches Airflow."""
@@ -55,6 +62,12 @@ class naming:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, LoadError):
             error.args = (f"{self.action} {self.table}: {error}",)
+
+
+def intercepted(what: str) -> DefinitionError:
+    return DefinitionError(
+        f"a trigger, rule or row security policy {what}. Exempt this user from it, or let it pass these writes."
+    )
 
 
 def listed(names: Iterable[object]) -> str:

@@ -28,7 +28,10 @@ class Kind(Enum):
 
 
 EXACT_NUMBERS = (Kind.INTEGER, Kind.DECIMAL)
+NUMBERS = (*EXACT_NUMBERS, Kind.FLOAT)
 POINTS_IN_TIME = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
+# Every warehouse writes these as text without leaving anything out.
+WRITTEN_IN_FULL = (Kind.TEXT, Kind.BOOLEAN, Kind.JSON, *EXACT_NUMBERS, *POINTS_IN_TIME)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class SqlType:
     size: int | None = None  # characters of text, or digits before the point; None is unlimited
     scale: int | None = None  # digits after the point
     collation: str | None = None
-    loose: bool = False  # whether = may equate different text, such as 'a' and 'A'
+    loose: bool = False  # whether = may equate different values, such as 'a' and 'A'
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Column:
     name: str
     type: SqlType
     default: str | None = None  # anything that fills the column when an INSERT leaves it out
-    computed: bool = False
+    computed: bool = False  # then `default` is its expression
     comment: str | None = None
     required: bool = False  # NOT NULL
 
@@ -69,6 +72,7 @@ class Table:
     locator: str  # the quickest way back to a row within one load
     constrained: bool = False  # whether keys or triggers make the order of writes matter
     comment: str | None = None
+    intercepted: bool = False  # whether a trigger, rule or policy may skip, change or hide what is written
 
     def get(self, name: str) -> Column | None:
         return find_column(self.columns, name)
@@ -83,10 +87,31 @@ class Dependent:
 
     label: str  # such as "view dw.active_customer"
     rebuild: str | None = None  # the statement that puts it on a new table, if there is one
+    survives_a_swap: bool = False  # though it fares better if the old table is refilled
 
     @property
     def is_view(self) -> bool:
         return self.label.startswith("view ")
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    unique: bool
+    columns: tuple[str | None, ...]  # None stands for an expression
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    name: str
+    table: TableName  # that holds the referring rows
+    columns: Sequence[str]
+    parent_columns: Sequence[str]
+    hides_rows: bool = False  # whether row security keeps some of them from this user
+
+    @property
+    def label(self) -> str:
+        return f"foreign key {self.name} of {self.table.schema}.{self.table.name}"
 
 
 def find_column(columns: Sequence[Column], name: str) -> Column | None:

@@ -7,13 +7,14 @@ import random
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from airflow_etl_craft.errors import LoadError, StoppedError, WarehouseError, rows_of
+from airflow_etl_craft.errors import LoadError, StoppedError, rows_of
+from airflow_etl_craft.failures import Failure
 from airflow_etl_craft.sqltext import Select
 
 # Stands for the user's SELECT in a statement until it is sent. No other SQL can hold a NUL.
@@ -21,6 +22,8 @@ USER_SELECT = "\0select\0"
 HEARTBEAT_SECONDS = 30.0
 _POLL_SECONDS = 0.1
 _CANCEL_PATIENCE_SECONDS = 20.0
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class Driver(ABC):
         """Stop the statement that another thread is running."""
 
     @abstractmethod
-    def classify(self, error: Exception) -> LoadError | None:
-        """Recognise a lost race or a lock timeout among the driver's errors."""
+    def classify(self, error: Exception) -> LoadError | Failure:
+        """Recognise a lost race or a lock timeout among the driver's errors, and describe any other."""
 
     def close(self) -> None:
         if self.connection is not None:
@@ -95,8 +98,7 @@ class Session:
         self._worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="etl-craft")
 
     def open(self) -> None:
-        with self._translating("Connect"):
-            self.driver.connect(self.control)
+        self._translating("Connect", "", lambda: self.driver.connect(self.control))
 
     def close(self) -> None:
         self._worker.shutdown(wait=False)
@@ -159,8 +161,7 @@ class Session:
         except BaseException:
             self._cancel(running)
             raise
-        with self._translating(step):
-            return running.result()
+        return self._translating(step, sql, running.result)
 
     def _await(self, step: str, running: Future[Reply], stoppable: bool) -> None:
         started = reported = time.monotonic()
@@ -179,11 +180,15 @@ class Session:
                 self.driver.cancel()
             wait([running], 5 * _POLL_SECONDS)
 
-    @contextmanager
-    def _translating(self, step: str) -> Iterator[None]:
+    def _translating(self, step: str, sql: str, call: Callable[[], T]) -> T:
         try:
-            yield
+            return call()
         except self.driver.error as error:
-            raise self.driver.classify(error) or WarehouseError(
-                f"the step {step!r} failed. Fix what the warehouse reports, then run the task again: {error}"
-            ) from error
+            failure = self.driver.classify(error)
+        # Raised out here, so that the driver's error, which may hold data, is in no traceback.
+        if isinstance(failure, LoadError):
+            raise failure
+        password = getattr(self.driver.hook.connection, "password", None)
+        if self.select and USER_SELECT in sql:
+            raise failure.as_error(step, sql.replace(USER_SELECT, self.select.text), [self.select.parameters, password])
+        raise failure.as_error(step, sql, password)

@@ -53,7 +53,15 @@ class Select:
         return select
 
     def tables(self) -> list[str]:
-        return tables_in(self.text, self.dialect)
+        return tables_in(self.text, self.dialect) or []
+
+    def sole_table(self) -> str | None:
+        """Return the table that it draws its rows from, if it has no join and no subquery."""
+        from sqlglot import exp
+
+        tree = _parse(self.text, self.dialect)
+        is_simple = isinstance(tree, exp.Select) and len([*tree.find_all(exp.Query, exp.Join, exp.Table)]) == 2
+        return next(iter(self.tables()), None) if is_simple else None
 
     def _writes(self, tokens: list[Token]) -> bool:
         from sqlglot import exp
@@ -160,13 +168,13 @@ def name_parts(table: str) -> list[tuple[str, bool]]:
     ]
 
 
-def tables_in(sql: str, dialect: str) -> list[str]:
-    """Return the tables that a statement reads, as written. SQL that sqlglot cannot parse has none."""
+def tables_in(sql: str, dialect: str) -> list[str] | None:
+    """Return the tables that a query or a view reads, as written, or None if sqlglot cannot tell."""
     from sqlglot import exp
 
     tree = _parse(sql, dialect)
-    if tree is None:
-        return []
+    if not isinstance(tree, exp.Query | exp.Values | exp.Create):
+        return None
     ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     names = (
         ".".join(part.sql(dialect, comments=False) for part in table.parts)

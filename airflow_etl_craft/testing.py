@@ -24,6 +24,7 @@ from airflow.sdk.execution_time.context import (
 from airflow.sdk.execution_time.timeout import timeout
 
 from airflow_etl_craft.operators.mapping import expansion_of, expansions
+from airflow_etl_craft.operators.peers import with_own_params
 
 _RETURN_VALUE = "return_value"
 _SAME_AS_RUN_AFTER: Any = object()
@@ -93,16 +94,17 @@ class LocalRun:
         start, end = self.data_interval or (self.logical_date, self.logical_date)
         dates = {"logical_date": self.logical_date, "data_interval_start": start, "data_interval_end": end}
         dag_run = SimpleNamespace(
-            dag_id=ti.dag_id, run_id=self.run_id, run_after=self.run_after, conf=self.params, **dates
+            dag_id=ti.dag_id, run_id=self.run_id, run_after=self.run_after, conf=copy.deepcopy(self.params), **dates
         )
+        dag = with_own_params(ti.task.dag)
         context = {
-            "dag": ti.task.dag,
+            "dag": dag,
             "dag_run": dag_run,
             "run_id": self.run_id,
             "task": ti.task,
             "ti": ti,
             "task_instance": ti,
-            "params": process_params(ti.task.dag, ti.task, copy.deepcopy(self.params), suppress_exception=False),
+            "params": process_params(dag, ti.task, dag_run.conf, suppress_exception=False),
             "macros": MacrosAccessor(),
             "var": {"json": VariableAccessor(deserialize_json=True), "value": VariableAccessor(deserialize_json=False)},
             "conn": ConnectionAccessor(),
@@ -123,6 +125,7 @@ class _TaskInstance:
     map_index: int
 
     def __post_init__(self) -> None:
+        self.task = with_own_params(self.task)
         self.dag_id, self.task_id, self.run_id = self.task.dag_id, self.task.task_id, self.run.run_id
         earlier = self.run._instances.get((self.dag_id, self.task_id, self.map_index))
         self.try_number: int = earlier.try_number + 1 if earlier else 1

@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.actions.load import SelectAction
+from airflow_etl_craft.actions.replace import replace_rows
 from airflow_etl_craft.actions.source import refuse_empty
 from airflow_etl_craft.actions.target import Target, audit_columns, run_stamps
 from airflow_etl_craft.audit import ActionName
@@ -44,7 +45,7 @@ class Create(SelectAction):
         replaced = 0 if not old else self.db.count("Count the old rows", old.name) if self.job.count_target else None
         rows = self._rows(columns)
         if old and in_place:
-            _, written = self.db.replace(old, EVERY_ROW, rows, older=NO_ROW)
+            _, written = replace_rows(self.db, old, EVERY_ROW, rows, older=NO_ROW)
         else:
             new = Replacement(self.job.table, columns, rows, self.table_properties, old, dependents)
             written = self.db.build_replacement(new) or 0
@@ -55,8 +56,10 @@ class Create(SelectAction):
 
     def _dependents(self, old: Table, columns: list[Column]) -> list[Dependent]:
         dependents = self.db.dependents(old)
-        pinning = [dependent.label for dependent in dependents if dependent.rebuild is None]
-        if pinning and _shape(old.columns) != _shape(columns):
+        if _shape(old.columns) == _shape(columns):
+            return dependents
+        dependents = [dependent for dependent in dependents if not dependent.survives_a_swap]
+        if pinning := [dependent.label for dependent in dependents if dependent.rebuild is None]:
             raise DefinitionError(
                 f"the SELECT changes the table's columns, which would break {', '.join(pinning)}. "
                 "Drop that first, or keep the columns as they are."
@@ -67,7 +70,10 @@ class Create(SelectAction):
         stamps = audit_columns(self.values, self.name, None)
         self.source.refuse_audit_names([audit.ROW_ID, *(column.name for column in stamps)])
         comments = {column.name: column.comment for column in old.columns} if old else {}
-        return [replace(c, comment=comments.get(c.name)) for c in (*self.source.columns, *stamps)]
+        return [
+            replace(c, comment=comments.get(c.name))
+            for c in (*self.db.within_a_row(self.source.columns, stamps), *stamps)
+        ]
 
     def _rows(self, columns: list[Column]) -> Rows:
         stamps = run_stamps(self.job)

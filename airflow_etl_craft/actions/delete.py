@@ -33,14 +33,15 @@ class Delete(SelectAction):
         key = Key(self.db, fit.columns)
         self.db.watch(target.table, target.own)
         source_rows = self.source.stage()
-        fit.refuse_loss()
+        fit.refuse_loss(key.columns)
         found = key.check(fit.relation())
         self.db.source_is_read(self.job.table, self.claim)
 
         rules = Rules(target, self.allow_stale, self.effective_at)
         stored = target.view() if self.hard_delete else target.view(target.live)
         keys = f"({key.grouped(found.relation)})" if found.may_repeat else found.relation
-        matched = f"{stored} AS t\nJOIN {keys} AS s ON {key.match('t', 's')}"
+        # A subquery, so that a key such as pipeline_id is not there twice.
+        matched = f"(SELECT t.* FROM {stored} AS t\nJOIN {keys} AS s ON {key.match('t', 's')}) AS t"
         if self.hard_delete:
             judged = _judge_every_version(rules, key, matched)
             changes = Changes(deletes=(judged.rows("Remove the rows", {}, Verdict.DELETED),))
@@ -71,7 +72,7 @@ def _judge_every_version(rules: Rules, key: Key, found: str) -> Judged:
     """Keep or remove a key's versions together. A kept key counts once."""
     if not (rules.target.has_history and rules.stale):
         return judge_live_rows(rules, "Find the rows", found)
-    versions = f"OVER (PARTITION BY {', '.join(key.exact('t'))})"
+    versions = f"OVER (PARTITION BY {', '.join(key.groups('t'))})"
     stale = f"MAX(CASE WHEN {rules.stale} THEN 1 ELSE 0 END) {versions} = 1"
     first = f"t.row_id = MIN(t.row_id) {versions}"
     verdict = first_match(

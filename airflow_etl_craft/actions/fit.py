@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.actions.source import Source, count_failures
 from airflow_etl_craft.actions.target import Target
+from airflow_etl_craft.dialects.conversions import Conversion
 from airflow_etl_craft.dialects.writes import Rows
-from airflow_etl_craft.errors import DataError, DefinitionError, WarehouseError, listed, rows_of
+from airflow_etl_craft.errors import DataError, DefinitionError, StatementError, WarehouseError, listed, rows_of
 from airflow_etl_craft.schema import Column, find_column, pick_column
 
 
@@ -33,7 +34,7 @@ class Fit:
                 "Pass schema_evolution=True to add new columns, or leave them out."
             )
         source.refuse_audit_names([c.name for c in new if c.name.lower() in audit.ALL_COLUMNS])
-        added = dict(zip(new, target.values.roomy(new), strict=True))
+        added = dict(zip(new, target.db.widened(new, beside=target.table.columns), strict=True))
         pairs = {match or added[column]: column for column, match in found.items()}
         if len(pairs) < len(found):
             raise DefinitionError("two of the SELECT's columns differ only in letter case. Rename one.")
@@ -84,37 +85,59 @@ class Fit:
         """Spell the writer's rows as they will be once the new columns are added."""
         return self.target.view(where, lookups, coming=self.added)
 
-    def refuse_loss(self) -> None:
-        """Refuse any value that the table would cut or round."""
+    def refuse_loss(self, key: Sequence[Column] = ()) -> None:
+        """Refuse any value that the table would not hold exactly."""
         for stored, selected in self.pairs.items():
-            self.refuse_misfit(selected, stored)
+            self.refuse_misfit(selected, stored, is_key=stored in key)
+        for column in self.columns:
+            if column.computed:
+                self._refuse_other_results(column)
 
-    def refuse_misfit(self, selected: Column, stored: Column) -> None:
+    def refuse_misfit(self, selected: Column, stored: Column, *, is_key: bool = False) -> None:
         """Refuse a column of the SELECT if a column of the table cannot hold each of its values exactly."""
-        values = self.target.values
-        loses = values.loses(f"s.{values.quote(selected.name)}", selected.type, stored.type)
-        if loses is None:
+        db, values = self.target.db, self.target.values
+        if values.always_fits(selected.type, stored.type):
             return
         self.source.stage()
         misfit = f"column {stored.name!r} is {stored.type.sql} in the table, but {selected.type.sql} in the SELECT"
         remedy = "Widen the column, or cast it in the SELECT"
         try:
-            step = f"Check that {stored.name} fits"
-            lost = count_failures(self.target.db, step, self.source.relation, {"": f"NOT COALESCE({loses}, FALSE)"})
+            relation, as_stored = db.as_stored(self.source.relation, selected, stored.type)
+            value = f"s.{values.quote(selected.name)}"
+            exact = Conversion(values, value, selected.type, as_stored, stored.type, is_key).is_exact
+            lost = count_failures(db, f"Check that {stored.name} fits", relation, {"": exact})
         except WarehouseError as error:
-            raise DataError(f"{misfit}, and does not convert. {remedy}: {error.__cause__}") from error
+            kind = DefinitionError if isinstance(error, StatementError) else DataError
+            raise kind(f"{misfit}, and does not convert. {remedy}: {error.reason}") from error
         if lost:
-            raise DataError(f"{misfit}, and {rows_of(lost[''])} would be cut or rounded. {remedy}.")
+            raise DataError(f"{misfit}, and {rows_of(lost[''])} would be cut or rounded, or not read back. {remedy}.")
+
+    def _refuse_other_results(self, column: Column) -> None:
+        """The SELECT's values for a computed column are not written, so they must be what the table computes."""
+        values = self.target.values
+        differs = values.differs(values.cast(str(column.default), column.type), values.quote(column.name), column.type)
+        step = f"Check that {column.name} is as the table computes it"
+        if other := count_failures(self.target.db, step, self._whole_rows(), {"": f"NOT ({differs})"}):
+            raise DataError(
+                f"the table computes {column.name!r} itself, and the SELECT has another value in {rows_of(other[''])}. "
+                "Leave the column out of the SELECT."
+            )
+
+    def _whole_rows(self) -> str:
+        """Stage the SELECT, and spell its rows with NULL for the table's columns that it lacks."""
+        self.source.stage()
+        absent = (column for column in self.target.business_columns if column not in self.pairs)
+        return self.relation({c.name: self.target.values.cast("NULL", c.type) for c in absent})
+
+    def writable(self, values: Mapping[str, str]) -> dict[str, str]:
+        """Leave out the columns that the table computes."""
+        computed = {column.name for column in self.columns if column.computed}
+        return {name: value for name, value in values.items() if name not in computed}
 
     def refuse_others_rows(self) -> None:
         """Refuse source rows that would not belong to this writer."""
         rules = self.target.job.owner.source_rules()
-        if not rules:
-            return
-        self.source.stage()
-        absent = (column for column in self.target.business_columns if column not in self.pairs)
-        relation = self.relation({c.name: self.target.values.cast("NULL", c.type) for c in absent})
-        if broken := count_failures(self.target.db, "Check who owns the rows", relation, rules):
+        if rules and (broken := count_failures(self.target.db, "Check who owns the rows", self._whole_rows(), rules)):
             findings = " and ".join(f"{rows_of(count)} {rule}" for rule, count in broken.items())
             raise DataError(f"the SELECT returns {findings}. Filter the SELECT, or correct shared's where.")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.hashing import row_hash
 from airflow_etl_craft.dialects.writes import EVERY_ROW
 from airflow_etl_craft.errors import DataError, rows_of
-from airflow_etl_craft.schema import Column
+from airflow_etl_craft.schema import Column, Kind
 from airflow_etl_craft.sqltext import Order
 
 _KEYS_SHOWN = 5
@@ -36,10 +37,10 @@ class Key:
     def names(self, alias: str) -> list[str]:
         return [f"{alias}.{self.db.values.quote(column.name)}" for column in self.columns]
 
-    def exact(self, alias: str) -> list[str]:
-        """Spell the key for grouping."""
+    def groups(self, alias: str) -> list[str]:
+        """Spell the key for GROUP BY and PARTITION BY."""
         pairs = zip(self.names(alias), self.columns, strict=True)
-        return [self.db.values.exact(name, column.type) for name, column in pairs]
+        return [self.db.values.grouping(name, column.type) for name, column in pairs]
 
     def match(self, left: str, right: str) -> str:
         triples = zip(self.names(left), self.names(right), self.columns, strict=True)
@@ -47,7 +48,7 @@ class Key:
 
     def grouped(self, relation: str, where: str = EVERY_ROW, also: Sequence[str] = ()) -> str:
         """Spell a query with one row for each key, and the aggregates in `also`."""
-        groups = dict.fromkeys([*self.exact("s"), *self.names("s")])
+        groups = dict.fromkeys([*self.groups("s"), *self.names("s")])
         return (
             f"SELECT {', '.join([*self.names('s'), *also])}\nFROM {relation} AS s\n"
             f"WHERE {where}\nGROUP BY {', '.join(groups)}"
@@ -82,7 +83,8 @@ class Key:
         """Keep each key's first row in `order`. Rows that tie for it must agree on `identity`."""
         if not found.may_repeat:
             return found
-        window = f"(PARTITION BY {', '.join(self.exact('s'))} ORDER BY {order.spelled or self.exact('s')[0]})"
+        self._refuse_too_long_to_sort(found.relation, [column for column in identity if order.mentions(column.name)])
+        window = f"(PARTITION BY {', '.join(self.groups('s'))} ORDER BY {order.spelled or self.groups('s')[0]})"
         ranked = (
             f"SELECT s.*, RANK() OVER w AS _etl_rank, ROW_NUMBER() OVER w AS _etl_place, "
             f"COUNT(*) OVER w AS _etl_tied\nFROM {found.relation} AS s\nWINDOW w AS {window}"
@@ -97,6 +99,19 @@ class Key:
         firsts = f"(SELECT * FROM {leaders} WHERE _etl_place = 1)"
         [(keys,)] = self.db.session.quiet(f"SELECT COUNT(*) FROM {firsts} AS s").rows
         return Keyed(firsts, found.rows, keys)
+
+    def _refuse_too_long_to_sort(self, relation: str, columns: Sequence[Column]) -> None:
+        """Refuse to rank a key's rows by values that differ only beyond what the warehouse sorts by."""
+        values, longest = self.db.values, self.db.values.longest_sorted
+        for column in columns:
+            if longest and column.type.kind in (Kind.TEXT, Kind.BINARY) and (column.type.size or math.inf) > longest:
+                name = f"s.{values.quote(column.name)}"
+                hidden = f"COUNT(DISTINCT {values.exact(name, column.type)}) > COUNT(DISTINCT LEFT({name}, {longest}))"
+                if keys := self.sample(relation, f"{values.length(name)} > {longest}", having=hidden):
+                    raise DataError(
+                        f"the rows of one key ({keys}) share the first {longest} characters of {column.name!r}, and "
+                        "this warehouse sorts by no more. Order by a shorter column, or by a hash of this one."
+                    )
 
 
 def _shown(value: object) -> str:

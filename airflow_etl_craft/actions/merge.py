@@ -11,17 +11,16 @@ from functools import partial
 from airflow_etl_craft.actions.compare import Comparison, Outcome
 from airflow_etl_craft.actions.delete import flagging, judge_live_rows
 from airflow_etl_craft.actions.feed import Feed
-from airflow_etl_craft.actions.fit import Fit
 from airflow_etl_craft.actions.keys import Key, Keyed
 from airflow_etl_craft.actions.load import Load
 from airflow_etl_craft.actions.target import Target
 from airflow_etl_craft.actions.verdicts import FLAG, HASH, Judged, Rules, Verdict, among
 from airflow_etl_craft.dialects.hashing import row_hash
 from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, NO_ROW, Changes, Rows
-from airflow_etl_craft.errors import DataError, LoadError
+from airflow_etl_craft.errors import DataError, LoadError, intercepted
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Column
-from airflow_etl_craft.sqltext import Order
+from airflow_etl_craft.schema import Column, find_column
+from airflow_etl_craft.sqltext import Order, SortTerm
 
 
 @dataclass(kw_only=True)
@@ -49,12 +48,14 @@ class Merge(Load):
     def apply(self) -> Result:
         self.target = Target.open(self.job, self.name, self.merge_key)
         self.db.check_hashing()
-        self.fit = Fit.of_rows(self.source, self.target, evolve=self.schema_evolution, complete=True)
+        self.fit = self.fit_to(self.target, complete=True)
         self.key = Key(self.db, self.fit.pick(self.merge_key, "merge_key"))
         self.feed = self._feed()
         self.rules = Rules(self.target, self.allow_stale, self.effective_at)
-        self._refuse_unsortable()
         self.db.watch(self.target.table, self.target.own)
+        if self.full_refresh:
+            self.refuse_refreshing_from_itself(self.target)
+        self._refuse_unsortable()
         self.admit(self.fit, clearing=self.full_refresh, key=self.key)
 
         # A feed's rows may be deletes or later versions, so they are judged even against nothing.
@@ -66,11 +67,21 @@ class Merge(Load):
         if not self.sequence_column:
             return None
         [sequence] = self.fit.pick([self.sequence_column], "sequence_column")
-        return Feed(self.values, sequence, self.dedupe_order, self.delete_when)
+        return Feed(self.values, sequence, self._typed_dedupe_order, self.delete_when)
+
+    @property
+    def _typed_dedupe_order(self) -> Order:
+        """Where a term is just a column, sort it as the table's column sorts."""
+
+        def typed(term: SortTerm) -> SortTerm:
+            column = find_column(self.fit.columns, term.sql.strip("`"))
+            return replace(term, sql=self.values.sort_keys(term.sql, column.type)[0]) if column else term
+
+        return Order(tuple(map(typed, self.dedupe_order.terms)))
 
     @property
     def _order(self) -> Order:
-        return self.feed.order if self.feed else self.dedupe_order
+        return self.feed.order if self.feed else self._typed_dedupe_order
 
     def _refuse_unsortable(self) -> None:
         """Try the order on no rows, or a mistake in it would stay hidden until a key repeats."""
@@ -117,7 +128,7 @@ class Merge(Load):
         columns = self.fit.columns if new else self.others
         flag = f"s.{FLAG}" if self.delete_when else "'N'"
         stamps = self.target.stamps(new=new, **{"hash_key": f"s.{HASH}", "delete_flag": flag, **others})
-        return {column.name: f"s.{self.values.quote(column.name)}" for column in columns} | stamps
+        return self.fit.writable({column.name: f"s.{self.values.quote(column.name)}" for column in columns}) | stamps
 
     def _fill(self) -> tuple[Keyed, Result]:
         """With no stored rows to compare, insert the SELECT's rows and nothing else."""
@@ -205,8 +216,8 @@ class Merge(Load):
         self.growth = changes.growth - removed
 
     def _verify(self, relation: str, where: str, count: int) -> None:
-        """Without locks, only the server's conflict detection keeps racing merges apart. Check that it did."""
-        if self.db.has_transactions or self.dry_run or not count:
+        """Check that the keys landed, where a trigger may have interfered or no lock has kept merges apart."""
+        if (self.db.has_transactions and not self.target.table.intercepted) or self.dry_run or not count:
             return
         written = self.key.grouped(relation, where)
         stored = (
@@ -215,6 +226,8 @@ class Merge(Load):
         )
         wrong = "COUNT(_etl_stored) = 0 OR COUNT(CASE WHEN _etl_live THEN 1 END) > 1"
         if keys := self.key.sample(stored, having=wrong):
+            if self.db.has_transactions:
+                raise intercepted(f"hid or changed keys that the next load would then add again ({keys})")
             raise LoadError(
                 f"the merge committed, but these keys do not have one live row each: {keys}. The server let "
                 "two writers race. Hard-delete those keys and load them again."

@@ -24,6 +24,8 @@ class Scd2Merge(Merge):
 
     def changes(self, judged: Judged) -> tuple[Changes, Result]:
         judged = self._mind_closed_history(judged)
+        if judged.count(Verdict.CHANGED):
+            self.target.refuse_one_row_per_key(self.key.columns)
         successor = self.written_values(new=True, active_flag="'Y'", valid_from=f"s.{TURN}")
         closed = judged.rows("Close changed versions", self.rules.closing(), Verdict.CHANGED)
         opened = judged.rows("Insert new versions", successor, Verdict.NEW, Verdict.CHANGED)

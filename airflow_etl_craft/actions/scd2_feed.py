@@ -111,7 +111,7 @@ class Scd2FeedMerge(Merge):
             f"SELECT s.*,\n  CASE WHEN {FLAG} = 'Y' THEN {TURN} ELSE LEAD({TURN}) OVER w END AS _etl_to,\n"
             f"  CASE WHEN {FLAG} = 'Y' OR LEAD({deletion}) OVER w = 1 THEN 'Y' ELSE 'N' END AS _etl_deleted,\n"
             f"  LEAD(CASE WHEN _etl_is_end = 0 THEN {LOCATOR} END) OVER w AS _etl_next_locator\n"
-            f"FROM ({events}) AS s\nWINDOW w AS (PARTITION BY {', '.join(self.key.exact('s'))} ORDER BY {order})"
+            f"FROM ({events}) AS s\nWINDOW w AS (PARTITION BY {', '.join(self.key.groups('s'))} ORDER BY {order})"
         )
         moved = self.values.differs("_etl_to", "_etl_ended", self.target.table["valid_to"].type)
         incoming = f"{VERDICT} BETWEEN {Verdict.NEW} AND {Verdict.DELETED}"

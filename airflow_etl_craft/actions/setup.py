@@ -34,7 +34,7 @@ class Setup(SelectAction):
             return Result()
         stamps = audit_columns(self.values, self.writer, self.job.owner.column)
         self.source.refuse_audit_names([audit.ROW_ID, *(column.name for column in stamps)])
-        columns = [*self.values.roomy(self.source.columns), *stamps]
+        columns = [*self.db.widened(self.source.columns, beside=stamps), *stamps]
         searches = lookups(columns, self.writer, self.job.owner, self.merge_keys, among="the SELECT")
         self.db.create_schema(self.job.table)
         self.db.create_table(self.job.table, columns, searches, self.table_properties)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 
 from airflow_etl_craft.actions.keys import Key
@@ -12,14 +12,16 @@ from airflow_etl_craft.dialects.writes import Rows
 from airflow_etl_craft.errors import DataError, DefinitionError, listed, rows_of
 from airflow_etl_craft.schema import Column, TableName
 from airflow_etl_craft.session import USER_SELECT
-from airflow_etl_craft.sqltext import Select, name_parts
+from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
+from airflow_etl_craft.sqltext import Select
 
 _AS_WRITTEN = f"(\n{USER_SELECT}\n)"  # the line break ends a closing comment
 
 
 class Source:
-    def __init__(self, db: Dialect, select: Select) -> None:
+    def __init__(self, db: Dialect, select: Select, built_from_target: Callable[[], list[TableName]] = list) -> None:
         self.db = db
+        self.built_from_target = built_from_target
         self.select = db.session.select = select
         self.count: int | None = None  # known once it is staged
         self._stage: str | None = None
@@ -27,7 +29,8 @@ class Source:
     @cached_property
     def _returned(self) -> list[Column]:
         columns = self.db.describe_select(_AS_WRITTEN)
-        names = Counter(column.name for column in columns)
+        fold = str if self.db.column_names_have_case else str.lower
+        names = Counter(fold(column.name) for column in columns)
         if repeated := [name for name, times in names.items() if times > 1]:
             raise DefinitionError(f"the SELECT returns {listed(repeated)} twice. Give each column its own name.")
         return columns
@@ -57,13 +60,17 @@ class Source:
     def stage(self) -> int:
         """Run the SELECT into scratch, unless that is done, and return its row count."""
         if self._stage is None or self.count is None:
-            self._stage, self.count = self.db.scratch("Run the SELECT", f"SELECT * FROM {self.relation} AS s")
+            self._stage, self.count = self.db.stage(self.relation, self.columns)
         return self.count
+
+    def reads(self, table: TableName) -> bool:
+        """Tell whether the SELECT depends on a table's rows, even through a view or a table that the DAG built."""
+        self.stage()
+        return any(self.db.reads(_AS_WRITTEN, read) for read in (table, *self.built_from_target()))
 
     def start_again(self, target: TableName) -> None:
         """Drop the stage if it was rolled back, or if it was read from a table that has since changed."""
-        names = (name_parts(table)[-1][0].lower() for table in self.select.tables())
-        if self.db.has_transactions or target.name.lower() in names:
+        if self.db.has_transactions or (self._stage and self.db.reads(_AS_WRITTEN, target)):
             self._stage = self.count = None
 
     def rows(self, step: str, values: Mapping[str, str]) -> Rows:
@@ -76,6 +83,9 @@ class Source:
                 f"the SELECT returns {listed(clashes)}, which the operator writes itself. The usual cause is "
                 "SELECT * from a table that it manages: list the columns instead, or rename these."
             )
+        ours = [c.name for c in self.columns if c.name.lower().startswith("_etl_") and c.name != DEFAULT_WRITER_COLUMN]
+        if ours:
+            raise DefinitionError(f"the SELECT returns {listed(ours)}, but loads use names like _etl_*. Rename that.")
 
     def check(self, checks: Mapping[str, str], key: Key | None = None) -> None:
         """Fail unless every row passes the user's checks."""

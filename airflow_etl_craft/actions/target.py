@@ -9,6 +9,7 @@ from functools import cached_property
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.actions.base import Job
+from airflow_etl_craft.actions.replace import replace_rows
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.dialects.values import Values
 from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Changes, Rows
@@ -37,6 +38,10 @@ def run_stamps(job: Job) -> dict[str, str]:
     return dict(zip(audit.COLUMNS_FOR[ActionName.CREATE_TABLE], map(job.db.values.literal, texts), strict=True))
 
 
+def own_columns_in_the_way(names: Sequence[str]) -> DefinitionError:
+    return DefinitionError(f"the table has its own {listed(names)}, which loads would overwrite. Rename that first.")
+
+
 class Target:
     def __init__(self, job: Job, table: Table, needs: Sequence[str] = ()) -> None:
         self.job = job
@@ -58,6 +63,8 @@ class Target:
             target._refuse_unless_made_for(action, merge_key)
         elif job.owner.column and not table.get(job.owner.column):
             raise DefinitionError(f"the table has no writer column {job.owner.column!r}. Remove shared=.")
+        elif table.locator == audit.ROW_ID and audit.ROW_ID not in audit.audit_names(table):
+            raise DefinitionError("the table has no row_id of ours to find rows by. Adopt it: airflow etl-craft adopt")
         return target
 
     def _refuse_unless_made_for(self, action: ActionName, merge_key: Sequence[str]) -> None:
@@ -66,6 +73,10 @@ class Target:
                 "the table keeps SCD2 history, which this action would damage. "
                 "Load it with Scd2MergeOperator, or choose another table."
             )
+        if own := [
+            n for n in audit.COLUMNS_FOR[action] if self.table.get(n) and n not in audit.audit_names(self.table)
+        ]:
+            raise own_columns_in_the_way(own)
         writer = self.job.owner.column
         needed = [*audit.COLUMNS_FOR[action], *([writer] if writer else []), audit.ROW_ID]
         lacking = [name for name in needed if not self.table.get(name)]
@@ -150,6 +161,16 @@ class Target:
                 writer = "another task of this DAG" if dag_id == self.job.run.dag_id else f"DAG {dag_id!r}"
                 raise DefinitionError(f"this would remove rows that {writer} wrote. {self.job.owner.trespass}")
 
+    def refuse_one_row_per_key(self, key: Sequence[Column]) -> None:
+        """Refuse a unique constraint that a key's second version would break."""
+        names = {column.name for column in key} | {self.job.owner.column}
+        for index in self.db.indexes(self.table.name) if self.table.constrained else ():
+            if index.unique and set(index.columns) <= names:
+                raise DefinitionError(
+                    f"the unique constraint {index.name} allows one row for each key, but SCD2 keeps one for each "
+                    "version. Drop it, or add valid_from to it, or load the table with SCD1."
+                )
+
     @property
     def _time_column(self) -> str:
         return "update_date" if "update_date" in self.audit else "create_date"
@@ -172,10 +193,7 @@ class Target:
         if off_limits := self.job.owner.off_limits(self.values, self.job.run, clearing=False):
             scope += f" AND NOT COALESCE({off_limits}, FALSE)"
         older = self.values.is_not(self._time_column, self.moment(self.now, self._time_column))
-        counts = self.db.replace(self.table, scope, rows, older)
-        if self.db.session.control.dry_run:
-            return self.db.count("Count the rows to remove", self.table.name, scope), rows.count or 0
-        return counts
+        return replace_rows(self.db, self.table, scope, rows, older)
 
     def apply(self, changes: Changes) -> int | None:
         """Write row-by-row changes. Return the table's row count afterwards, if it is known."""

@@ -14,8 +14,8 @@ from airflow_etl_craft import audit
 from airflow_etl_craft.dialects.names import aside
 from airflow_etl_craft.dialects.values import Values
 from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Changes, Claim, Replacement, Rows
-from airflow_etl_craft.errors import ConflictError, DataError, DefinitionError, WarehouseError
-from airflow_etl_craft.schema import Column, Dependent, Table, TableName
+from airflow_etl_craft.errors import ConflictError, DataError, DefinitionError, WarehouseError, intercepted, rows_of
+from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, SqlType, Table, TableName
 from airflow_etl_craft.session import Control, Driver, Session
 from airflow_etl_craft.sqltext import name_parts
 
@@ -28,10 +28,12 @@ class Dialect(ABC):
     sqlglot: ClassVar[str]
     row_id_definition: ClassVar[str]
     scratch_options = ""
+    insert_options = ""
     order_of_writes = ""  # ends a query for rows that will be written by their LOCATOR
 
     # Capabilities
     has_transactions: ClassVar[bool] = True
+    column_names_have_case: ClassVar[bool] = False  # whether "Name" and "name" are two columns
     takes_database_argument: ClassVar[bool] = False
     compares_from_a_stage: ClassVar[bool] = False  # whether a merge does better to stage the SELECT first
     inserts_from_a_stage: ClassVar[bool] = False  # and whether an insert does
@@ -123,6 +125,18 @@ class Dialect(ABC):
     def dependents(self, table: Table) -> list[Dependent]:
         """Return what a plain DROP TABLE would remove or break."""
 
+    def indexes(self, table: TableName) -> list[Index]:
+        """Return the indexes and unique constraints that cover all of a table's rows."""
+        return []
+
+    def referring_keys(self, table: Table) -> list[ForeignKey]:
+        """Return the foreign keys by which deleting the table's rows may reach other rows."""
+        return []
+
+    @abstractmethod
+    def reads(self, relation: str, table: TableName) -> bool:
+        """Tell whether the user's SELECT, which has just been staged, reads a table, if only through a view."""
+
     def generates_row_ids(self, table: Table) -> bool:
         return table[audit.ROW_ID].default is not None
 
@@ -189,6 +203,14 @@ class Dialect(ABC):
         reply = self.session.step(step, f"CREATE TEMPORARY TABLE {name} {self.scratch_options}AS\n{query}")
         return name, reply.count or 0
 
+    def stage(self, relation: str, columns: Sequence[Column]) -> tuple[str, int]:
+        """Run the user's SELECT into scratch."""
+        return self.scratch("Run the SELECT", f"SELECT * FROM {relation} AS s")
+
+    def as_stored(self, relation: str, selected: Column, to: SqlType) -> tuple[str, str]:
+        """Return a relation ``s`` that has a staged column, and its value as a column of another type stores it."""
+        return relation, self.values.convert(f"s.{self.values.quote(selected.name)}", selected.type, to)
+
     def sparse_scratch(
         self, step: str, relation: str, always: Sequence[str], sometimes: Mapping[str, str], when: str
     ) -> str:
@@ -215,6 +237,14 @@ class Dialect(ABC):
         return ", ".join(self.values.exact(f"s.{self.values.quote(c.name)}", c.type) for c in columns)
 
     # Definitions
+
+    def widened(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
+        """Widen new columns whose size the warehouse took from one SELECT's literals."""
+        return list(columns)
+
+    def within_a_row(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
+        """Give new columns types that leave room for the others, if rows have a size limit."""
+        return list(columns)
 
     def define(self, column: Column) -> str:
         collation = f" COLLATE {column.type.collation}" if column.type.collation else ""
@@ -253,6 +283,24 @@ class Dialect(ABC):
         """Index the columns, unless the warehouse has no use for indexes or has this one already."""
         return
 
+    def is_indexed(self, table: TableName, columns: Sequence[Column]) -> bool:
+        wanted = tuple(column.name for column in columns)
+        return any(index.columns[: len(wanted)] == wanted for index in self.indexes(table))
+
+    def extend(self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]) -> None:
+        """Give an existing table more columns, row ids and indexes."""
+        self.add_columns(table.name, columns)
+        if not (table.get(audit.ROW_ID) and self.generates_row_ids(table)):
+            self.add_row_ids(table)
+        for lookup in lookups:
+            self.create_index(table.name, lookup)
+
+    def restamp(self, step: str, table: Table, values: Mapping[str, str], where: str) -> int | None:
+        """Set audit columns, and leave the rest of each row as it is."""
+        return self.session.write(
+            step, f"UPDATE {self.spell(table.name)} SET\n  {self.assignments(values)}\nWHERE {where}"
+        )
+
     def add_columns(self, table: TableName, columns: Sequence[Column]) -> None:
         for column in columns:
             statement = f"ALTER TABLE {self.spell(table)} ADD COLUMN IF NOT EXISTS {self.define(column)}"
@@ -286,8 +334,7 @@ class Dialect(ABC):
                 self.session.write(f"Rebuild {dependent.label}", str(dependent.rebuild))
             except WarehouseError as error:
                 raise DataError(
-                    f"{dependent.label} does not fit the new table. "
-                    f"Drop it first, or change the SELECT: {error.__cause__}"
+                    f"{dependent.label} does not fit the new table. Drop it first, or change the SELECT: {error.reason}"
                 ) from error
 
     def number_rows(self) -> str:
@@ -315,29 +362,41 @@ class Dialect(ABC):
         `older` tells the rows that were there from the new ones. Rows that come straight from the user's
         SELECT go in first, since it may read the table.
         """
-        remove = f"DELETE FROM {self.spell(table.name)} WHERE {where}"
         if not self.any_row(table.name, where):
             return 0, self.insert(table, rows)
         if rows.count is None:
             inserted = self.insert(table, rows)
-            removed = self.session.write("Remove the earlier rows", f"{remove} AND {older}")
-        else:
-            removed = self.session.write("Remove the earlier rows", remove)
-            inserted = self.insert(table, rows)
-        return removed or 0, inserted
+            return self.remove(table, f"{where} AND {older}"), inserted
+        return self.remove(table, where), self.insert(table, rows)
+
+    def remove(self, table: Table, where: str) -> int:
+        return self.session.write("Remove the earlier rows", f"DELETE FROM {self.spell(table.name)} WHERE {where}") or 0
 
     def apply(self, table: Table, where: str, changes: Changes) -> None:
         """Write changes to rows that all meet `where`."""
         for write, part in ((self.delete, changes.deletes), (self.update, changes.updates)):
             for rows in part:
-                if write(table, rows) not in (None, rows.count):
-                    raise ConflictError("another session changed the same rows during the load.")
+                if (written := write(table, rows)) is not None and written != rows.count:
+                    keeps_locator = write == self.update and table.locator != "ctid"
+                    self._explain_short_write(table, rows, written if keeps_locator else 0)
         for rows in changes.inserts:
-            self.insert(table, rows)
+            skipped = (rows.count or 0) - self.insert(table, rows)
+            if skipped > 0 and table.intercepted and not self.session.control.dry_run:
+                raise intercepted(f"kept {rows_of(skipped)} from being inserted")
+
+    def _explain_short_write(self, table: Table, rows: Rows, written_and_still_there: int) -> None:
+        """A row that was not written is either gone, or was protected."""
+        if table.intercepted:
+            found = f"FROM {self.spell(table.name)} AS t, {rows.relation} AS s WHERE {self.located(table, rows)}"
+            if spared := self.session.quiet(f"SELECT COUNT(*) {found}").rows[0][0] - written_and_still_there:
+                raise intercepted(f"kept {rows_of(spared)} from being changed")
+        raise ConflictError("another session changed the same rows during the load.")
 
     def insert(self, table: Table, rows: Rows) -> int:
         columns = ", ".join(map(self.values.quote, rows.values))
-        statement = f"INSERT INTO {self.spell(table.name)} ({columns})\n{self.query(rows, rows.values)}"
+        statement = (
+            f"INSERT INTO {self.spell(table.name)} ({columns}){self.insert_options}\n{self.query(rows, rows.values)}"
+        )
         return self.session.write(rows.step, statement) or 0
 
     def update(self, table: Table, rows: Rows) -> int | None:

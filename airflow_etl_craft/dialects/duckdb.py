@@ -1,104 +1,26 @@
-"""DuckDB, in a file. The file has one writer at a time, so loads queue for it."""
+"""DuckDB, in a file."""
 
 from __future__ import annotations
 
 import itertools
-import os
+import json
 import re
-import threading
-import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import quote
 
-import duckdb
-
 from airflow_etl_craft import audit
 from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.dialects.duckdb_driver import DuckDBDriver
 from airflow_etl_craft.dialects.duckdb_values import DuckDBValues
 from airflow_etl_craft.dialects.names import digest, not_a_table
 from airflow_etl_craft.dialects.writes import Rows
-from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError
-from airflow_etl_craft.schema import Column, Dependent, Kind, Table, TableName
-from airflow_etl_craft.session import Control, Driver, Reply
+from airflow_etl_craft.schema import Column, Dependent, Index, Kind, Table, TableName
 from airflow_etl_craft.sqltext import name_parts, tables_in
 
-# DuckDB's own lock keeps other processes out, but not other threads of this one.
-_FILE_LOCKS: dict[str, threading.Lock] = {}
-os.register_at_fork(after_in_child=_FILE_LOCKS.clear)
 _SHARE_WORTH_MOVING = 0.05
-
-
-class DuckDBDriver(Driver):
-    error = duckdb.Error
-    _held: threading.Lock | None = None
-
-    def connect(self, control: Control) -> None:
-        database = self.hook.get_database()
-        if database.startswith((":memory:", "md:")):
-            raise DefinitionError(
-                "the connection names no DuckDB file, and a load into memory would vanish. "
-                'Put the path in its host: {"conn_type": "duckdb", "host": "/path/to/warehouse.duckdb"}.'
-            )
-        self.path = os.path.realpath(os.path.expanduser(database))
-        if not (self.hook.read_only or os.path.exists(self.path)):
-            self._create_file()
-        deadline = time.monotonic() + control.lock_timeout
-        for attempt in itertools.count():
-            if (holder := self._open()) is None:
-                return
-            if attempt == 0:
-                control.log.info("Waiting for the lock on %s, held by %s", self.path, holder)
-            if time.monotonic() >= deadline:
-                raise LockTimeoutError
-            control.back_off(attempt // 2, longest=min(3, deadline - time.monotonic()))
-
-    def _create_file(self) -> None:
-        """Put an empty database in place whole. DuckDB makes the file first, and locks and fills it later."""
-        # FileExistsError means that a rival was first. Any other trouble DuckDB reports when it opens the path.
-        with suppress(OSError), TemporaryDirectory(prefix=".etl-craft-", dir=os.path.dirname(self.path)) as folder:
-            empty = os.path.join(folder, "empty.duckdb")
-            duckdb.connect(empty, config=self.hook.get_connect_config()).close()
-            os.link(empty, self.path)
-
-    def _open(self) -> str | None:
-        """Open the file, or say who has it."""
-        if self._held is None:
-            lock = _FILE_LOCKS.setdefault(self.path, threading.Lock())
-            if not lock.acquire(timeout=0.2):
-                return "another task in this process"
-            self._held = lock
-        try:
-            self.connection = self.hook.get_conn()
-        except duckdb.IOException as error:
-            if "Could not set lock" not in str(error):
-                raise
-            holder = re.search(r"held in (.*?\(PID \d+\))", str(error))
-            return holder[1] if holder else "another process"
-        return None
-
-    def send(self, sql: str, parameters: Any) -> Reply:
-        # Not through cursor(), which would be a second connection.
-        rows = self.connection.execute(sql, parameters).fetchall()
-        return Reply(rows) if sql.startswith(("SELECT", "DESCRIBE")) or not rows else Reply(count=rows[0][0])
-
-    def cancel(self) -> None:
-        self.connection.interrupt()
-
-    def classify(self, error: Exception) -> LoadError | None:
-        if isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower():
-            return ConflictError("another connection changed the same rows during the load.")
-        return None
-
-    def close(self) -> None:
-        try:
-            super().close()
-        finally:
-            if self._held:
-                self._held.release()
+_INDEXED = ("PRIMARY KEY", "UNIQUE", "FOREIGN KEY")
 
 
 class DuckDB(Dialect):
@@ -113,8 +35,8 @@ class DuckDB(Dialect):
         ).rows
 
     def address(self) -> str:
-        path = os.path.realpath(self.session.driver.hook.get_database())
-        return f"duckdb://{quote(path)}"
+        assert isinstance(self.session.driver, DuckDBDriver)
+        return f"duckdb://{quote(self.session.driver.path)}"
 
     def complete(self, parts: list[str]) -> tuple[str | None, str | None, str]:
         """Names ignore letter case here, so take the spelling of whatever exists already."""
@@ -146,13 +68,13 @@ class DuckDB(Dialect):
         [(indexes, comment)] = found
         described = "column_index, column_name, data_type, column_default, is_generated, comment, NOT is_nullable"
         columns = tuple(
-            Column(name, self.values.type(type_), default or ("generated" if computed else None), computed, *rest)
+            Column(name, self.values.type(type_), default, computed, *rest)
             for _, name, type_, default, computed, *rest in sorted(self._ask(described, "duckdb_columns()", table))
         )
-        constrained = bool(indexes or self._ask("1", "duckdb_triggers()", table))
+        has_triggers = bool(self._ask("1", "duckdb_triggers()", table))
         # A column named rowid hides the real one.
         locator = audit.ROW_ID if any(column.name.lower() == "rowid" for column in columns) else "rowid"
-        return Table(table, columns, locator, constrained, comment)
+        return Table(table, columns, locator, bool(indexes) or has_triggers, comment, has_triggers)
 
     def describe_select(self, relation: str) -> list[Column]:
         reply = self.session.quiet(f"DESCRIBE {relation}", "Read the SELECT's columns")
@@ -163,11 +85,29 @@ class DuckDB(Dialect):
         indexes = self._ask("'index ' || index_name, sql", "duckdb_indexes()", name)
         triggers = self._ask("'trigger ' || trigger_name", "duckdb_triggers()", name)
         constraints = self._ask("constraint_type, constraint_text", "duckdb_constraints()", name)
+        set_up_by_hand = (c for c in table.columns if (c.default or c.required) and c.name != audit.ROW_ID)
         return [
             *(Dependent(*row) for row in (*indexes, *triggers)),
             *(Dependent(f"constraint {text}") for kind, text in constraints if kind != "NOT NULL"),
+            *(Dependent(f"the settings of column {column.name}") for column in set_up_by_hand),
             *(Dependent(f"view {view}") for view in self._views_reading(name)),
         ]
+
+    def indexes(self, table: TableName) -> list[Index]:
+        keys = self._ask("constraint_type, constraint_text, constraint_column_names", "duckdb_constraints()", table)
+        found = [Index(text, kind != "FOREIGN KEY", tuple(names)) for kind, text, names in keys if kind in _INDEXED]
+        for name, unique, terms in self._ask(
+            "index_name, is_unique, expressions::VARCHAR[]", "duckdb_indexes()", table
+        ):
+            found.append(Index(name, unique, tuple(term.strip('"') for term in terms)))
+        return found
+
+    def reads(self, relation: str, table: TableName) -> bool:
+        # The first plan is from before the optimizer, which may answer from statistics and drop the scan.
+        self.session.quiet("SET explain_output = 'all'")
+        [(_, plan), *_] = self.session.quiet(f"EXPLAIN (FORMAT json) SELECT * FROM {relation} AS s").rows
+        scanned = (json.loads(name) for name in re.findall(r'"Table": ("(?:[^"\\]|\\.)*")', plan))
+        return any(self.resolve(name) == table for name in scanned)
 
     def _views_reading(self, table: TableName) -> list[str]:
         # DuckDB records no dependency for a view, so read the text of those that mention the name.
@@ -253,8 +193,10 @@ class DuckDB(Dialect):
         return inserted
 
     def update(self, table: Table, rows: Rows) -> int | None:
-        if table.constrained or table.locator != "rowid" or self.session.control.dry_run:
+        if self.session.control.dry_run:
             return super().update(table, rows)
+        if table.constrained or table.locator != "rowid":
+            return self._update_in_place(table, rows)
         joined = f"{self.spell(table.name)} AS t, {rows.relation}"
         matched = Rows(rows.step, joined, rows.count, self.located(table, rows), rows.values)
         [(size,)] = self._ask("estimated_size", "duckdb_tables()", table.name)
@@ -264,6 +206,21 @@ class DuckDB(Dialect):
         kept = {c.name: f"t.{self.values.quote(c.name)}" for c in table.columns if not c.computed}
         super().insert(table, replace(matched, values=kept | dict(rows.values)))
         return self.delete(table, replace(rows, step="Remove their old copies"))
+
+    def _update_in_place(self, table: Table, rows: Rows) -> int | None:
+        """Setting a nested or indexed column deletes and inserts the row, which a foreign key to it forbids."""
+        indexed = {name for index in self.indexes(table.name) for name in index.columns}
+        moving = [
+            c for c in table.columns if c.name in rows.values and (c.type.kind is Kind.OTHER or c.name in indexed)
+        ]
+        if not moving:
+            return super().update(table, rows)
+        moves = " OR ".join(
+            self.values.differs(f"t.{self.values.quote(c.name)}", rows.values[c.name], c.type) for c in moving
+        )
+        others = {name: value for name, value in rows.values.items() if table[name] not in moving}
+        stayed = super().update(table, replace(rows, where=f"{rows.where} AND NOT ({moves})", values=others))
+        return (stayed or 0) + (super().update(table, replace(rows, where=f"{rows.where} AND ({moves})")) or 0)
 
     def _without_unchanged_text(self, table: Table, matched: Rows) -> dict[str, str]:
         """Setting text to what it is already costs several times as much as finding that out."""

@@ -21,8 +21,10 @@ def row_hash(values: Values, columns: Sequence[Column], alias: str = "") -> str:
         value = f"{alias}{values.quote(column.name)}"
         label = name.replace("%", "%25").replace(";", "%3B").replace("=", "%3D")
         text = values.canonical(value, column.type)
+        # In PostgreSQL, a composite value with a NULL field is neither NULL nor NOT NULL.
+        present = text if column.type.kind is Kind.OTHER else value
         parts += [
-            f"CASE WHEN {value} IS NOT NULL THEN {values.literal(f';{label}=')} END",
+            f"CASE WHEN {present} IS NOT NULL THEN {values.literal(f';{label}=')} END",
             f"REPLACE({text}, ';', ';;')" if column.type.kind in _MAY_HOLD_SEMICOLONS else text,
         ]
     while len(parts) > _MOST_ARGUMENTS:

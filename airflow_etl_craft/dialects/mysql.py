@@ -4,68 +4,37 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from itertools import groupby
 from typing import Any
 
-import MySQLdb
-import MySQLdb.cursors
-
 from airflow_etl_craft import audit
+from airflow_etl_craft.dialects import mysql_widths
 from airflow_etl_craft.dialects.base import Dialect
+from airflow_etl_craft.dialects.mysql_catalog import dependents_in, formulas_in, is_granted
+from airflow_etl_craft.dialects.mysql_driver import MySQLDriver
+from airflow_etl_craft.dialects.mysql_reads import reads
 from airflow_etl_craft.dialects.mysql_values import MySQLValues
 from airflow_etl_craft.dialects.names import aside, digest, not_a_table
-from airflow_etl_craft.dialects.writes import Replacement, Rows
-from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError, WarehouseError
-from airflow_etl_craft.schema import Column, Dependent, Kind, Table, TableName
-from airflow_etl_craft.session import Control, Driver, Reply
+from airflow_etl_craft.dialects.writes import NO_ROW, Replacement, Rows
+from airflow_etl_craft.errors import ConflictError, DefinitionError, LockTimeoutError, WarehouseError
+from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, SqlType, Table, TableName
 
-_LOCK_WAIT_TIMEOUT = 1205
-_NO_SUCH_DATABASE_OR_TABLE = (1049, 1146)
-_CONFLICTS = {
-    **dict.fromkeys((1213, 3058), "the load deadlocked with another session."),
-    **dict.fromkeys((1412, 1684), "another session was changing the table's definition."),
-}
+_NO_SUCH_DATABASE_OR_TABLE = ("1049", "1146")
+_DUPLICATE_COLUMN = "1060"
 _MOST_SHARERS = 32  # writers of one table that can run at once; more wait
 _ROWS_WORTH_HASHING = 1000
 _FENCE_BYTES = 256 * 2**20  # held in memory, within the server's own limit for all sessions
-_INDEX_CHARACTERS = 700  # InnoDB indexes 3072 bytes, and a character may take four
-_SHOWN_DEPENDENT = re.compile(r"(?m)^  ((?:\w+ )?KEY `((?:[^`]|``)+)`.*?|CONSTRAINT `((?:[^`]|``)+)`.*?),?$")
-
-
-class MySQLDriver(Driver):
-    error = MySQLdb.Error
-    binds_with_percent = True
-
-    def connect(self, control: Control) -> None:
-        if self.hook.connection.extra_dejson.get("client", "mysqlclient") != "mysqlclient":
-            raise DefinitionError("only the mysqlclient driver is supported. Remove the connection's client extra.")
-        super().connect(control)
-        self.connection.set_character_set("utf8mb4")
-        self.connection.autocommit(False)  # so that a transaction resumes after DDL, which commits
-        self._thread_id = self.connection.thread_id()
-
-    def send(self, sql: str, parameters: Any) -> Reply:
-        with self.connection.cursor(MySQLdb.cursors.Cursor) as cursor:
-            cursor.execute(sql, parameters)
-            if cursor.description:
-                return Reply(rows=cursor.fetchall())
-            return Reply(count=cursor.rowcount if re.match(r"INSERT|UPDATE|DELETE|CREATE TEMP", sql) else None)
-
-    def cancel(self) -> None:
-        with closing(self.hook.get_conn()) as other:
-            other.query(f"KILL QUERY {self._thread_id}")
-
-    def classify(self, error: Exception) -> LoadError | None:
-        code = error.args[0] if error.args else None
-        if code in _CONFLICTS:
-            return ConflictError(_CONFLICTS[code])
-        return LockTimeoutError() if code == _LOCK_WAIT_TIMEOUT else None
+_SCRATCH_KEY = "_etl_craft_key"
+_DEMANDS_FOR_A_KEY = "'sql_generate_invisible_primary_key', 'sql_require_primary_key', 'innodb_force_primary_key'"
 
 
 class MySQL(Dialect):
     driver = MySQLDriver
-    values = MySQLValues()
+    values: MySQLValues = MySQLValues()
     sqlglot = "mysql"
     row_id_definition = "bigint NOT NULL AUTO_INCREMENT PRIMARY KEY"
     takes_database_argument = True
@@ -76,19 +45,60 @@ class MySQL(Dialect):
         # Under REPEATABLE READ, writers of different rows lock each other's gaps and deadlock.
         self.session.quiet("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         self.session.quiet(
-            "SET SESSION sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES'), "
-            f"lock_wait_timeout = {self._patience}, innodb_lock_wait_timeout = {self._patience}, "
+            "SET SESSION sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO'), "
+            "sql_safe_updates = 0, sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_auto_is_null = 0, "
+            f"sql_quote_show_create = 1, lock_wait_timeout = {self._patience}, "
+            f"innodb_lock_wait_timeout = {self._patience}, "
             f"tmp_table_size = CAST(GREATEST(@@tmp_table_size, {_FENCE_BYTES}) AS UNSIGNED)"
         )
-        [(self.user, self.default_schema, self._folds_names)] = self.session.quiet(
-            "SELECT CURRENT_USER(), DATABASE(), @@lower_case_table_names"
+        [(self.user, self.default_schema, self._folds_names, self._mode, version)] = self.session.quiet(
+            "SELECT CURRENT_USER(), DATABASE(), @@lower_case_table_names, @@sql_mode, VERSION()"
         ).rows
+        self._is_mariadb = "MariaDB" in version
+        self._version = [*map(int, re.findall(r"\d+", version)[:3])]
+        if self._is_mariadb:  # or a join with no index to use compares every row with every other
+            self.session.quiet("SET SESSION join_cache_level = GREATEST(@@join_cache_level, 4)")
+
+    @cached_property
+    def _grants(self) -> list[str]:
+        return [grant for (grant,) in self.session.quiet("SHOW GRANTS").rows]
+
+    def _sees_triggers(self, table: TableName) -> bool:
+        # MariaDB lists a table's triggers to anyone who may write to it.
+        return (self._is_mariadb and self._version >= [10, 11]) or is_granted(self._grants, "TRIGGER", table)
+
+    def _may_have_unseen_children(self, table: Table) -> bool:
+        """A foreign key shows only to users with a right on the table that holds it."""
+        if not table.constrained or is_granted(self._grants, "SELECT", None):
+            return False
+        return any(index.unique and index.columns != (audit.ROW_ID,) for index in self.indexes(table.name))
+
+    @contextmanager
+    def _setting(self, variable: str, value: str, afterwards: str) -> Iterator[None]:
+        self.session.quiet(f"SET SESSION {variable} = {value}")
+        try:
+            yield
+        finally:
+            self.session.tidy(f"SET SESSION {variable} = {afterwards}")
+
+    def _in_mode(self, modes: Iterable[str]) -> AbstractContextManager[None]:
+        return self._setting("sql_mode", f"'{','.join(modes)}'", f"'{self._mode}'")
+
+    def recover(self, table: TableName, task_run_id: str) -> None:
+        self._target = table
+
+    def _use_a_database(self) -> None:
+        """Temporary tables need one. If the connection names none, take the target's."""
+        if not self.default_schema:
+            self.create_schema(self._target)
+            self.session.quiet(f"USE {self.spell_schema(self._target)}", "Use the table's database")
+            self.default_schema = self._target.schema
 
     def check_hashing(self) -> None:
         try:
             self.session.quiet("SELECT MD5('')")
         except WarehouseError as error:
-            if "MD5" not in str(error.__cause__).upper() and "No database selected" not in str(error):
+            if not isinstance(error, DefinitionError):
                 raise
             raise DefinitionError(
                 "this server has no MD5(), which hash_key needs. Have an administrator run: "
@@ -121,7 +131,7 @@ class MySQL(Dialect):
         try:
             self.session.quiet(f"SELECT 1 FROM {self.spell(table)} LIMIT 0", "Find the table")
         except WarehouseError as error:
-            if not (error.__cause__ and error.__cause__.args[0] in _NO_SUCH_DATABASE_OR_TABLE):
+            if error.code not in _NO_SUCH_DATABASE_OR_TABLE:
                 raise
             exists = False
         yield exists
@@ -137,10 +147,17 @@ class MySQL(Dialect):
                 raise not_a_table("view")
             if engine != "InnoDB":
                 raise DefinitionError(f"{engine} tables have no transactions. Run ALTER TABLE ... ENGINE=InnoDB.")
-            keys = self._ask("non_unique, column_name", "statistics", table)
-            unique = any(not non_unique and column != audit.ROW_ID for non_unique, column in keys)
-            constrained = unique or bool(self._ask("1", "triggers", table))
-            return Table(table, self._columns(self.spell(table)), audit.ROW_ID, constrained, comment or None)
+            unique = any(index.unique and index.columns != (audit.ROW_ID,) for index in self._indexes(table))
+            triggers = not self._sees_triggers(table) or bool(self._ask("1", "triggers", table))
+            columns = self._columns(self.spell(table))
+            if any(column.computed for column in columns):
+                formulas = formulas_in(self._definition(table))
+                columns = tuple(replace(c, default=formulas.get(c.name, c.default)) for c in columns)
+            return Table(table, columns, audit.ROW_ID, unique or triggers, comment or None, triggers)
+
+    def _definition(self, table: TableName) -> str:
+        with self._in_mode([]):  # some modes change the quotes, or leave options out
+            return str(self.session.quiet(f"SHOW CREATE TABLE {self.spell(table)}").rows[0][1])
 
     def _columns(self, table: str) -> tuple[Column, ...]:
         columns = []
@@ -149,39 +166,94 @@ class MySQL(Dialect):
                 value.decode() if isinstance(value, bytes) else value for value in row
             )
             computed = bool(re.search("(VIRTUAL|STORED) GENERATED", extra))
-            filled = extra if computed or "auto_increment" in extra else default
+            # SELECT * never returns an invisible column, so the table must expect to do without it.
+            filled = extra if computed or re.search("auto_increment|on update|INVISIBLE", extra) else default
             of = self.values.type(type_, collation)
             columns.append(Column(name, of, filled, computed, comment or None, required=nullable == "NO"))
         return tuple(columns)
 
     def describe_select(self, relation: str) -> list[Column]:
+        self._use_a_database()
         shape = self.scratch_name()
-        statement = f"CREATE TEMPORARY TABLE {shape} AS SELECT * FROM {relation} AS s LIMIT 0"
-        self.session.quiet(statement, "Read the SELECT's columns")
-        return [Column(column.name, column.type) for column in self._columns(shape)]
+        statement = (
+            f"CREATE TEMPORARY TABLE {shape} {self._scratch_columns([])}AS SELECT * FROM {relation} AS s LIMIT 0"
+        )
+        # MySQL gives some date columns a zero default, and would then refuse its own default.
+        with self._in_mode(mode for mode in self._mode.split(",") if not re.match("NO_ZERO|TRADITIONAL", mode)):
+            self.session.quiet(statement, "Read the SELECT's columns")
+        return [Column(column.name, column.type) for column in self._columns(shape) if column.name != _SCRATCH_KEY]
 
     def dependents(self, table: Table) -> list[Dependent]:
         name = table.name
         with self._definition_held(name):
-            [(_, shown)] = self.session.quiet(f"SHOW CREATE TABLE {self.spell(name)}").rows
-            referring = self._ask("DISTINCT constraint_name", "key_column_usage", name, prefix="referenced_")
-            triggers = self._ask("trigger_name", "triggers", name)
+            found = [*dependents_in(self._definition(name), self.spell(aside(name)))]
+            found += [Dependent(f"trigger {trigger}") for (trigger,) in self._ask("trigger_name", "triggers", name)]
         views = self.session.quiet(
             "SELECT table_schema, table_name FROM information_schema.views "
             f"WHERE INSTR(CAST(view_definition AS BINARY), {self.values.literal(self.spell(name))}) > 0"
         ).rows
-        found = [
-            Dependent(f"index {index}", f"ALTER TABLE {self.spell(aside(name))} ADD {definition}")
-            if index
-            else Dependent(f"constraint {constraint}")
-            for definition, index, constraint in _SHOWN_DEPENDENT.findall(shown)
-        ]
         found += [Dependent(f"view {schema}.{view}") for schema, view in views]
-        found += [Dependent(f"constraint {constraint}") for (constraint,) in referring]
-        found += [Dependent(f"trigger {trigger}") for (trigger,) in triggers]
-        if re.search(r"PRIMARY KEY \((?!`row_id`\))|PARTITION BY", shown):
-            found.append(Dependent("its primary key or partitioning"))
+        found += [Dependent(key.label) for key in self.referring_keys(table)]
+        if not self._sees_triggers(name):
+            found.append(Dependent("any trigger, which only a user with the TRIGGER privilege can rule out"))
+        if self._may_have_unseen_children(table):
+            found.append(Dependent("any foreign key to it, which only a user with SELECT ON *.* can rule out"))
         return found
+
+    def indexes(self, table: TableName) -> list[Index]:
+        with self._definition_held(table):
+            return self._indexes(table)
+
+    def _indexes(self, table: TableName) -> list[Index]:
+        parts = sorted(self._ask("index_name, non_unique, seq_in_index, column_name", "statistics", table))
+        return [
+            Index(name, not non_unique, tuple(part[3] for part in columns))
+            for (name, non_unique), columns in groupby(parts, key=lambda part: part[:2])
+        ]
+
+    def referring_keys(self, table: Table) -> list[ForeignKey]:
+        what = "table_schema, table_name, constraint_name, column_name, referenced_column_name"
+        parts = sorted(self._ask(what, "key_column_usage", table.name, prefix="referenced_"))
+        return [
+            ForeignKey(name, TableName(None, schema, child), [p[3] for p in pairs], [p[4] for p in pairs])
+            for (schema, child, name), group in groupby(parts, key=lambda part: part[:3])
+            if (pairs := list(group))
+        ]
+
+    def reads(self, relation: str, table: TableName) -> bool:
+        assert self.session.select
+        return reads(self.session, self.values, self.session.select.text, str(self.default_schema), table)
+
+    @cached_property
+    def _scratch_needs_a_key(self) -> bool:
+        return bool(
+            self.session.quiet(f"SHOW VARIABLES WHERE variable_name IN ({_DEMANDS_FOR_A_KEY}) AND value = 'ON'").rows
+        )
+
+    def _scratch_columns(self, columns: Sequence[Column]) -> str:
+        key = [f"{_SCRATCH_KEY} bigint AUTO_INCREMENT PRIMARY KEY INVISIBLE"] * self._scratch_needs_a_key
+        definitions = [*map(self.define, columns), *key]
+        return f"({', '.join(definitions)}) " if definitions else ""
+
+    def scratch(self, step: str, query: str, columns: Sequence[Column] = (), options: str = "") -> tuple[str, int]:
+        name = self.scratch_name()
+        statement = f"CREATE TEMPORARY TABLE {name} {self._scratch_columns(columns)}{options}AS\n{query}"
+        return name, self.session.step(step, statement).count or 0
+
+    def stage(self, relation: str, columns: Sequence[Column]) -> tuple[str, int]:
+        # Defined here, they bring no defaults that the server would refuse.
+        return self.scratch("Run the SELECT", f"SELECT * FROM {relation} AS s", columns)
+
+    def as_stored(self, relation: str, selected: Column, to: SqlType) -> tuple[str, str]:
+        """A cast does not pad, relabel or clip a value as a column does, so store the values and look."""
+        name = self.values.quote(selected.name)
+        if clipped := self.values.clipped(f"s.{name}", selected.type, to):
+            return relation, clipped
+        _, converted = super().as_stored(relation, selected, to)
+        query = f"SELECT s.{name}, {converted} AS _etl_stored FROM {relation} AS s WHERE s.{name} IS NOT NULL"
+        tried, _ = self.scratch(f"Try storing {selected.name}", query, [Column("_etl_stored", to)], "IGNORE ")
+        # The next merge will compare the two, so they must agree as well.
+        return tried, f"CASE WHEN NOT {self.values.differs(converted, 's._etl_stored', to)} THEN s._etl_stored END"
 
     def begin(self) -> None:
         self.session.quiet("DO RELEASE_ALL_LOCKS()")
@@ -207,14 +279,19 @@ class MySQL(Dialect):
 
     def join_hint(self, table: Table, lookups: int) -> str:
         """MySQL takes an index whenever there is one, though a hash join of a snapshot is twice as quick."""
-        server = self.session.driver.connection.get_server_info()
-        if lookups < _ROWS_WORTH_HASHING or "MariaDB" in server or [*map(int, re.findall(r"\d+", server))] < [8, 0, 20]:
+        if lookups < _ROWS_WORTH_HASHING or self._is_mariadb or self._version < [8, 0, 20]:
             return ""
         [(most_rows,)] = self.session.quiet(f"SELECT MAX(row_id) - MIN(row_id) FROM {self.spell(table.name)}").rows
         if (most_rows or 0) > 2 * lookups:
             return ""
         self.session.quiet("SET SESSION optimizer_switch = 'block_nested_loop=on', join_buffer_size = 32 * 1024 * 1024")
         return " USE INDEX ()"
+
+    def widened(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
+        return mysql_widths.widened(columns, beside)
+
+    def within_a_row(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
+        return mysql_widths.within_a_row(columns, beside)
 
     def define(self, column: Column) -> str:
         comment = f" COMMENT {self.values.literal(column.comment)}" if column.comment else ""
@@ -236,25 +313,41 @@ class MySQL(Dialect):
         properties: Mapping[str, Any],
     ) -> None:
         # One statement, so that a crash cannot leave the table without its indexes.
-        statement = self.spell_create(table, columns, *map(self._index, lookups))
+        statement = self.spell_create(table, columns, *self._keys(lookups))
         self.session.publish("Create the table", f"{statement} ENGINE=InnoDB")
 
-    def _index(self, columns: Sequence[Column]) -> str:
-        long = [column for column in columns if column.type.kind in (Kind.TEXT, Kind.BINARY)]
-        room = min(255, _INDEX_CHARACTERS // max(1, len(long)))
-        parts = (
-            self.values.quote(c.name) + (f"({room})" if c in long and (c.type.size or math.inf) > room else "")
-            for c in columns
-        )
-        return f"KEY ({', '.join(parts)})"
+    def _keys(self, lookups: Iterable[Sequence[Column]]) -> list[str]:
+        return [
+            "KEY (" + ", ".join(self.values.quote(c.name) + (f"({size})" if size else "") for c, size in parts) + ")"
+            for lookup in lookups
+            if (parts := mysql_widths.index_parts(lookup))
+        ]
 
-    def create_index(self, table: TableName, columns: Sequence[Column]) -> None:
-        indexed: dict[str, list[str]] = {}
-        with self._definition_held(table):
-            for index, _, column in sorted(self._ask("index_name, seq_in_index, column_name", "statistics", table)):
-                indexed.setdefault(index, []).append(column)
-        if not any(names[: len(columns)] == [column.name for column in columns] for names in indexed.values()):
-            self.session.write("Create an index", f"ALTER TABLE {self.spell(table)} ADD {self._index(columns)}")
+    def extend(self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]) -> None:
+        """DDL cannot be rolled back here, so try the rights first, and make the changes in one statement."""
+        name, first = self.spell(table.name), self.values.quote(table.columns[0].name)
+        self.session.quiet(f"UPDATE {name} SET {first} = DEFAULT WHERE {NO_ROW}", "Try the right to update")
+        changes = [f"ADD COLUMN {self.define(column)}" for column in columns]
+        row_id = table.get(audit.ROW_ID)
+        needs_row_ids = not (row_id and self.generates_row_ids(table))
+        counter_is_taken = any("auto_increment" in (column.default or "") for column in table.columns)
+        if needs_row_ids and not counter_is_taken:
+            key = "UNIQUE" if any(index.name == "PRIMARY" for index in self.indexes(table.name)) else "PRIMARY KEY"
+            changes.append(f"{'MODIFY' if row_id else 'ADD'} row_id bigint NOT NULL AUTO_INCREMENT {key}")
+        elif not row_id:
+            changes.append("ADD row_id bigint unsigned NULL UNIQUE")
+        changes += [f"ADD {key}" for key in self._keys(c for c in lookups if not self.is_indexed(table.name, c))]
+        if changes:
+            self.session.write("Add the audit columns", f"ALTER TABLE {name} {', '.join(changes)}")
+        if needs_row_ids and counter_is_taken:
+            self.add_row_ids(table)
+
+    def restamp(self, step: str, table: Table, values: Mapping[str, str], where: str) -> int | None:
+        return super().restamp(step, table, {**self._unmoved_clocks(table, ""), **values}, where)
+
+    def _unmoved_clocks(self, table: Table, alias: str) -> dict[str, str]:
+        """Spell assignments that keep ON UPDATE CURRENT_TIMESTAMP columns as they are."""
+        return {c.name: alias + self.values.quote(c.name) for c in table.columns if "on update" in (c.default or "")}
 
     def add_columns(self, table: TableName, columns: Sequence[Column]) -> None:
         if not columns:
@@ -263,14 +356,15 @@ class MySQL(Dialect):
             added = ", ".join(f"ADD COLUMN {self.define(column)}" for column in columns)
             self.session.publish("Add columns", f"ALTER TABLE {self.spell(table)} {added}")
         except WarehouseError as error:
-            if "Duplicate column" not in str(error):
+            if error.code != _DUPLICATE_COLUMN:
                 raise
             raise ConflictError("another writer added the same column.") from error
 
     def add_row_ids(self, table: Table) -> None:
-        verb = "MODIFY" if table.get(audit.ROW_ID) else "ADD"
-        statement = f"ALTER TABLE {self.spell(table.name)} {verb} row_id bigint NOT NULL AUTO_INCREMENT UNIQUE"
-        self.session.write("Add row_id", statement)
+        """Number the rows of a table that uses its one AUTO_INCREMENT for itself. The default marks it as done."""
+        self.restamp("Fill row_id", table, {audit.ROW_ID: "UUID_SHORT()"}, "row_id IS NULL")
+        statement = f"ALTER TABLE {self.spell(table.name)} ALTER row_id SET DEFAULT (UUID_SHORT())"
+        self.session.write("Number new rows", statement)
 
     def number_rows(self) -> str:
         return "NULL"
@@ -298,8 +392,21 @@ class MySQL(Dialect):
     def drop_table(self, table: Table) -> None:
         self.session.publish("Drop the table", f"DROP TABLE {self.spell(table.name)}")
 
+    def remove(self, table: Table, where: str) -> int:
+        if self.session.control.dry_run or not self._may_have_unseen_children(table):
+            return super().remove(table, where)
+        # First let any foreign key that forbids the delete say so. Then delete again, without cascading.
+        self.session.quiet("SAVEPOINT undeleted")
+        super().remove(table, where)
+        self.session.quiet("ROLLBACK TO SAVEPOINT undeleted")
+        with self._setting("foreign_key_checks", "0", "1"):
+            return super().remove(table, where)
+
     def update(self, table: Table, rows: Rows) -> int | None:
-        assignments = self.assignments(rows.values, alias="t.")
+        only_stamps = all(name.lower() in audit.ALL_COLUMNS for name in rows.values)
+        assignments = self.assignments(
+            {**(self._unmoved_clocks(table, "t.") if only_stamps else {}), **rows.values}, "t."
+        )
         return self.session.write(rows.step, f"UPDATE {self._joined(table, rows)}\nSET {assignments}")
 
     def delete(self, table: Table, rows: Rows) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,13 +11,14 @@ from typing import ClassVar
 
 from sqlalchemy.dialects.mysql.base import MySQLDialect
 
-from airflow_etl_craft.dialects.values import Values, utc_text
-from airflow_etl_craft.schema import EXACT_NUMBERS, Column, Kind, SqlType
+from airflow_etl_craft.dialects.values import UTC_SUFFIX, Values, utc_text
+from airflow_etl_craft.schema import POINTS_IN_TIME, Kind, SqlType
 
 _SIZES = ("tiny", "", "medium", "long")
-_ROOMY_TEXT = 255
-_MOST_ROOMY_COLUMNS = 40  # a row's varchars may add up to 65,535 bytes
-_NUMBER = "'^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)? *$'"
+_INTEGER_BYTES = {"tiny": 1, "small": 2, "medium": 3, "": 4, "big": 8}
+_CASTS_BY_ITS_NAME = re.compile(r"date|json|time(\(\d\))?|uuid|inet[46]")
+_HELD_AS_BYTES = re.compile("geom|point|linestring|polygon|multi|vector")
+_LABEL = re.compile(r"'(?:[^']|'')*'")
 
 
 class MySQLValues(Values):
@@ -27,12 +29,16 @@ class MySQLValues(Values):
         "binary": Kind.BINARY,
         **{f"{size}text": Kind.TEXT for size in _SIZES},
         **{f"{size}blob": Kind.BINARY for size in _SIZES},
-        **{f"{size}int unsigned": Kind.INTEGER for size in ("tiny", "small", "medium", "", "big")},
+        **{f"{size}int unsigned": Kind.INTEGER for size in _INTEGER_BYTES},
         "decimal unsigned": Kind.DECIMAL,
+        "float unsigned": Kind.FLOAT,
+        "double unsigned": Kind.FLOAT,
     }
     text_type = "longtext"
     time_type = "datetime(6)"
-    widest_decimal = "decimal(65,30)"
+    double_type = "double"
+    reads_zones = False  # MariaDB cannot, and MySQL converts to the session's zone
+    longest_sorted = 250  # a sort reads 1,024 bytes of each value by default
 
     def literal(self, text: str) -> str:
         plain = super().literal(text)
@@ -49,43 +55,70 @@ class MySQLValues(Values):
     def type(self, sql: str, collation: str | None = None, *, loose: bool = False) -> SqlType:
         if sql in ("binary(0)", "varbinary(0)"):
             return SqlType(sql, Kind.NULL)
-        if sql.startswith(("enum(", "set(")):
+        if has_labels(sql):
             return SqlType(sql, Kind.TEXT, collation=collation, loose=True)
         # An integer's display width says nothing about its values.
-        found = super().type(re.sub(r"int\(\d+\)", "int", sql), collation)
-        return replace(found, loose=found.kind is Kind.TEXT)
-
-    def roomy(self, columns: Sequence[Column]) -> list[Column]:
-        def widened(column: Column) -> Column:
-            if column.type.sql.startswith(("varchar", "char")) and (column.type.size or 0) < _ROOMY_TEXT:
-                return replace(column, type=self.type(f"varchar({_ROOMY_TEXT})", column.type.collation))
-            return column
-
-        crowded = sum(column.type.kind is Kind.TEXT for column in columns) > _MOST_ROOMY_COLUMNS
-        return list(columns if crowded else map(widened, columns))
+        found = super().type(re.sub(r"int\(\d+\)", "int", sql).removesuffix(" zerofill"), collation)
+        shown = sql if sql.endswith(" zerofill") else found.sql
+        return replace(found, sql=shown, loose=found.kind in (Kind.TEXT, Kind.BINARY, Kind.OTHER))
 
     def label_type(self, width: int) -> SqlType:
         return self.type(f"varchar({width})", "utf8mb4_bin")
 
+    def fraction_digits(self, of: SqlType) -> int:
+        return of.scale or of.size or 0
+
     def cast(self, value: str, to: SqlType) -> str:
         match to.kind:
             case Kind.TEXT if to.collation:
-                return f"(CONVERT({value} USING {to.collation.split('_')[0]}) COLLATE {to.collation})"
+                return f"(CONVERT({value} USING {character_set(to)}) COLLATE {to.collation})"
             case Kind.TEXT:
                 return self.as_text(value)
             case Kind.INTEGER:
                 return f"CAST({value} AS DECIMAL(20, 0))"  # SIGNED would wrap around
+            case Kind.DECIMAL:
+                return f"CAST({value} AS {to.sql.split()[0]})"
+            case Kind.FLOAT:
+                return f"CAST({value} AS {'FLOAT' if to.sql.startswith('float') else 'DOUBLE'})"
             case Kind.TIMESTAMP | Kind.INSTANT:
                 return f"CAST({value} AS DATETIME({to.scale or 0}))"
-            case Kind.DECIMAL | Kind.FLOAT | Kind.DATE | Kind.JSON:
-                return f"CAST({value} AS {to.sql.removesuffix(' unsigned')})"
-        # There is no cast to the other types. Strict mode refuses what they cannot store.
-        return f"CAST({value} AS {to.sql})" if re.fullmatch(r"time(\(\d\))?", to.sql) else value
+        # There is no cast to the other types. `MySQL.as_stored` finds out what they make of a value.
+        return f"CAST({value} AS {to.sql})" if _CASTS_BY_ITS_NAME.fullmatch(to.sql) else value
 
     def convert(self, value: str, source: SqlType, to: SqlType) -> str:
-        if source.kind is to.kind is Kind.TEXT:
+        if source.kind is to.kind is Kind.TEXT and not (has_labels(source.sql) and source.sql != to.sql):
             return value if source.collation == to.collation else self.cast(value, to)
-        return value if source.kind is to.kind is Kind.INTEGER else super().convert(value, source, to)
+        if source.kind is to.kind is Kind.INTEGER:
+            return value
+        if source.kind is Kind.INSTANT and to.kind not in POINTS_IN_TIME:
+            value = self.utc_clock(value)
+        elif source.kind is Kind.TEXT and to.kind in POINTS_IN_TIME:
+            value = self.without(self.plain_text(value, source), f"{UTC_SUFFIX}$")
+        elif source.kind is Kind.TEXT:
+            value = self.as_text(value)  # an enum would give its number
+        return super().convert(value, source, to)
+
+    def always_fits(self, source: SqlType, to: SqlType) -> bool:
+        if to.kind is not Kind.TEXT or source.kind is Kind.NULL:
+            return super().always_fits(source, to)
+        if character_set(to) not in ("utf8mb4", character_set(source)):
+            return False
+        if has_labels(to.sql):
+            return source.sql == to.sql
+        holds_any_varchar = (
+            to.sql in ("text", "mediumtext") and source.kind is Kind.TEXT and (source.size or 2**16) < 2**14
+        )
+        return holds_any_varchar or super().always_fits(source, to)
+
+    def clipped(self, value: str, source: SqlType, to: SqlType) -> str | None:
+        """Spell a value as a column would store it, for the common pairs where that is known."""
+        if source.kind is to.kind is Kind.INTEGER:
+            bits = 8 * _INTEGER_BYTES[to.sql.split("int")[0]]
+            low = 0 if "unsigned" in to.sql else -(2 ** (bits - 1))
+            return f"CASE WHEN {value} BETWEEN {low} AND {low + 2**bits - 1} THEN {value} END"
+        if source.kind is Kind.TEXT and to.sql.startswith("varchar") and character_set(to) == "utf8mb4":
+            return f"LEFT({value}, {to.size})"
+        return None
 
     def utc_clock(self, instant: str) -> str:
         return f"CONVERT_TZ({instant}, @@session.time_zone, '+00:00')"
@@ -93,29 +126,39 @@ class MySQLValues(Values):
     def utc_instant(self, clock: str) -> str:
         return f"CONVERT_TZ({clock}, '+00:00', @@session.time_zone)"
 
-    def loses(self, value: str, source: SqlType, to: SqlType) -> str | None:
-        ways = [rounded] if (rounded := super().loses(value, source, to)) else []
-        stored = self.convert(value, source, to)
-        if ways and to.kind is Kind.INTEGER:
-            bits = 8 * {"tiny": 1, "small": 2, "medium": 3, "": 4, "big": 8}[to.sql.split("int")[0]]
-            low = 0 if "unsigned" in to.sql else -(2 ** (bits - 1))
-            ways.append(f"{stored} NOT BETWEEN {low} AND {low + 2**bits - 1}")
-        if source.kind is Kind.TEXT and to.kind in (*EXACT_NUMBERS, Kind.FLOAT):
-            ways.append(f"LOWER({value}) NOT REGEXP {_NUMBER}")
-        elif source.kind is Kind.TEXT and to.kind is not Kind.TEXT:
-            ways.append(f"{stored} IS NULL AND {value} IS NOT NULL")
-        elif source.kind is Kind.TEXT and source.collation != to.collation and not _is_unicode(to):
-            ways.append(self.differs(self.as_text(stored), self.as_text(value), to))
-        return " OR ".join(ways) or None
-
     def length(self, text: str) -> str:
         return f"CHAR_LENGTH({text})"
 
     def as_text(self, value: str) -> str:
         return f"CONVERT({value} USING utf8mb4)"
 
+    def plain_text(self, value: str, of: SqlType) -> str:
+        return f"({self.as_text(self.utc_clock(value) if of.kind is Kind.INSTANT else value)} COLLATE utf8mb4_bin)"
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"({text} REGEXP {self.literal(pattern)})"
+
     def exact(self, value: str, of: SqlType) -> str:
-        return f"CAST({value} AS BINARY)" if of.kind is Kind.TEXT else value
+        if of.sql.startswith("bit"):
+            return f"({value} + 0)"
+        if of.kind is Kind.FLOAT and of.sql != "double":
+            return f"CAST({value} AS DOUBLE)"  # a FLOAT(5,2) compares to two decimals only
+        return f"CAST({value} AS BINARY)" if of.kind in (Kind.TEXT, Kind.BINARY, Kind.JSON, Kind.OTHER) else value
+
+    def grouping(self, value: str, of: SqlType) -> str:
+        # Grouping may sort, and a sort reads only the start of a long value.
+        is_long = of.kind in (Kind.TEXT, Kind.BINARY, Kind.JSON) and (of.size or math.inf) > 255
+        exact = self.exact(value, of)
+        return f"SHA2({exact}, 256)" if is_long or _HELD_AS_BYTES.match(of.sql) else exact
+
+    def sort_keys(self, value: str, of: SqlType) -> list[str]:
+        # Such a column sorts by its labels' places, but compares as text.
+        labels = _LABEL.findall(of.sql)
+        if of.sql.startswith("enum("):
+            return [f"FIELD({value}, {', '.join(labels)})"]
+        if of.sql.startswith("set("):
+            return [f"({' | '.join(f'(FIND_IN_SET({label}, {value}) > 0) << {n}' for n, label in enumerate(labels))})"]
+        return super().sort_keys(value, of)
 
     def differs(self, left: str, right: str, of: SqlType) -> str:
         return self.is_not(self.exact(left, of), self.exact(right, of))
@@ -124,19 +167,18 @@ class MySQLValues(Values):
         return f"(NOT ({value} <=> {constant}))"
 
     def canonical(self, value: str, of: SqlType) -> str:
+        number = f"({value} + 0)" if of.sql.startswith("bit") or of.sql.endswith("zerofill") else value
         match of.kind:
             case Kind.DECIMAL | Kind.TIMESTAMP | Kind.INSTANT:
-                clock = self.utc_clock(value) if of.kind is Kind.INSTANT else value
+                clock = self.utc_clock(value) if of.kind is Kind.INSTANT else number
                 return self.without_trailing_zeros(clock) if of.scale else clock
             case Kind.FLOAT:
                 return f"CAST({value} AS DOUBLE)"  # a FLOAT would show six digits only
-            case Kind.BINARY:
+            case Kind.BINARY | Kind.OTHER if of.kind is Kind.BINARY or _HELD_AS_BYTES.match(of.sql):
                 return f"LOWER(HEX({value}))"
-            case Kind.OTHER if of.sql.startswith("bit"):
-                return f"({value} + 0)"
             case Kind.TEXT | Kind.JSON | Kind.OTHER:
-                return f"{self.as_text(value)} COLLATE utf8mb4_bin"
-        return value
+                return self.plain_text(number, of)
+        return number
 
     def concat(self, parts: Sequence[str]) -> str:
         return f"CONCAT_WS('', {', '.join(parts)})"
@@ -145,5 +187,9 @@ class MySQLValues(Values):
         return f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {text_with_point}))"
 
 
-def _is_unicode(text: SqlType) -> bool:
-    return (text.collation or "utf8mb4").startswith("utf8mb4")
+def has_labels(type_sql: str) -> bool:
+    return type_sql.startswith(("enum(", "set("))
+
+
+def character_set(text: SqlType) -> str:
+    return (text.collation or "utf8mb4").split("_")[0]

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Sequence
-from typing import Any, ClassVar
-
-import psycopg
-from psycopg.rows import tuple_row
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.dialects import postgres_catalog as catalog
 from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.names import digest, not_a_table
-from airflow_etl_craft.dialects.values import Values
-from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Replacement, Rows
-from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, LockTimeoutError
-from airflow_etl_craft.schema import Column, Dependent, Kind, SqlType, Table, TableName
-from airflow_etl_craft.session import Control, Driver, Reply
+from airflow_etl_craft.dialects.postgres_driver import PostgresDriver
+from airflow_etl_craft.dialects.postgres_values import OtherEncodingValues, PostgresValues
+from airflow_etl_craft.dialects.writes import EVERY_ROW, LOCATOR, Changes, Replacement, Rows
+from airflow_etl_craft.errors import ConflictError, DefinitionError
+from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, Kind, Table, TableName
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _LONGEST_NAME = 63
@@ -39,82 +36,6 @@ EXCEPTION WHEN invalid_parameter_value THEN NULL;
 END $$"""
 
 
-class PostgresDriver(Driver):
-    error = psycopg.Error
-    binds_with_percent = True
-
-    def connect(self, control: Control) -> None:
-        super().connect(control)
-        self.connection.autocommit = True  # the dialect says BEGIN itself
-        self.connection.prepare_threshold = None
-
-    def send(self, sql: str, parameters: Any) -> Reply:
-        with self.connection.cursor(row_factory=tuple_row) as cursor:
-            cursor.execute(sql, parameters)
-            if cursor.description:
-                return Reply(rows=cursor.fetchall())
-            return Reply(count=cursor.rowcount if cursor.rowcount >= 0 else None)
-
-    def cancel(self) -> None:
-        self.connection.cancel_safe(timeout=5)
-
-    def classify(self, error: Exception) -> LoadError | None:
-        if isinstance(error, psycopg.errors.LockNotAvailable):
-            return LockTimeoutError()
-        if isinstance(error, psycopg.errors.DeadlockDetected | psycopg.errors.SerializationFailure):
-            return ConflictError("the load deadlocked with another session.")
-        return None
-
-
-class PostgresValues(Values):
-    own_kinds: ClassVar = {"citext": Kind.TEXT, "bpchar": Kind.TEXT, "name": Kind.TEXT}
-    text_type = "text"
-    time_type = "timestamp with time zone"
-    widest_decimal = "numeric"
-
-    def literal(self, text: str) -> str:
-        # E'' means the same whatever standard_conforming_strings says.
-        return "E" + super().literal(text.replace("\\", "\\\\")) if "\\" in text else super().literal(text)
-
-    def convert(self, value: str, source: SqlType, to: SqlType) -> str:
-        if source.kind is Kind.FLOAT and to.kind is Kind.DECIMAL:
-            value = self.as_text(value)  # the direct cast keeps only 15 digits
-        converted = super().convert(value, source, to)
-        if to.kind is Kind.TEXT and source.collation != to.collation:
-            return f"({converted} COLLATE {to.collation or self.quote('default')})"
-        return converted
-
-    def exact(self, value: str, of: SqlType) -> str:
-        # Many other types have no = at all, or one that calls '1 day' and '24 hours' the same.
-        if of.kind in (Kind.TEXT, Kind.JSON, Kind.OTHER) and of.sql not in ("uuid", "jsonb"):
-            return f'{self.as_text(value)} COLLATE "C"'
-        return value
-
-    def canonical(self, value: str, of: SqlType) -> str:
-        if of.sql.endswith("with time zone[]") and of.sql.startswith("timestamp"):
-            in_utc = f"ARRAY(SELECT {self.utc_clock('item')} FROM unnest({value}) AS item)"
-            return self.as_text(f"CASE WHEN {value} IS NOT NULL THEN {in_utc} END")
-        match of.kind:
-            case Kind.DECIMAL:
-                return f"trim_scale({value})"
-            case Kind.BOOLEAN:
-                return f"CAST({value} AS integer)"
-            case Kind.INSTANT:
-                return self.utc_clock(value)
-            case Kind.BINARY:
-                return f"encode({value}, 'hex')"
-            case Kind.TEXT | Kind.JSON | Kind.OTHER:
-                return f'{self.as_text(value)} COLLATE "C"'
-        return value
-
-
-class OtherEncodingValues(PostgresValues):
-    """For a database whose text is not UTF-8, which the hash format is."""
-
-    def md5(self, text: str) -> str:
-        return f"md5(convert_to({text}, 'UTF8'))"
-
-
 class Postgres(Dialect):
     driver = PostgresDriver
     values = PostgresValues()
@@ -122,13 +43,16 @@ class Postgres(Dialect):
     row_id_definition = "bigint GENERATED BY DEFAULT AS IDENTITY (CACHE 1000)"
     scratch_options = "ON COMMIT DROP "
     order_of_writes = f"\nORDER BY {LOCATOR}"  # so that each page is visited once
+    insert_options = " OVERRIDING SYSTEM VALUE"  # a SELECT may bring the values of an identity column
+    column_names_have_case = True
     takes_database_argument = True
 
     def start(self) -> None:
         server = self.session.driver.connection.info
         if server.server_version < 140000:
             raise DefinitionError("this server is older than PostgreSQL 14. Upgrade it.")
-        if server.parameter_status("server_encoding") != "UTF8":
+        # SQL_ASCII keeps whatever bytes it is sent.
+        if server.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
             self.values = OtherEncodingValues()
         [(self.user, self.default_catalog, self.default_schema)] = self.session.quiet(
             "SELECT current_user, current_database(), current_schema()"
@@ -164,17 +88,17 @@ class Postgres(Dialect):
         return self.session.quiet(query.format(table=self.values.literal(self.spell(table)))).rows
 
     def describe(self, table: TableName) -> Table | None:
-        for kind, has_children, constrained, comment in self._ask(catalog.TABLE, table):
+        for kind, has_children, comment, intercepted, has_keys in self._ask(catalog.TABLE, table):
             if kind not in ("r", "p"):
                 raise not_a_table("view" if kind in ("v", "m") else "different kind of object")
             # A ctid is unique only within one partition.
             locator = audit.ROW_ID if has_children or kind == "p" else "ctid"
-            return Table(table, self._columns(table), locator, constrained, comment)
+            return Table(table, self._columns(table), locator, has_keys or intercepted, comment, intercepted)
         return None
 
     def _columns(self, table: TableName) -> tuple[Column, ...]:
         return tuple(
-            Column(name, self.values.type(type_, collation, loose=loose or type_ == "citext"), *rest)
+            Column(name, self.values.type(type_, collation, loose=loose), *rest)
             for name, type_, collation, loose, *rest in self._ask(catalog.COLUMNS, table)
         )
 
@@ -187,6 +111,17 @@ class Postgres(Dialect):
 
     def dependents(self, table: Table) -> list[Dependent]:
         return [Dependent(*row) for row in self._ask(catalog.DEPENDENTS, table.name)]
+
+    def indexes(self, table: TableName) -> list[Index]:
+        return [Index(name, unique, tuple(columns)) for name, unique, columns in self._ask(catalog.INDEXES, table)]
+
+    def referring_keys(self, table: Table) -> list[ForeignKey]:
+        found = self._ask(catalog.REFERRING_KEYS, table.name) if table.constrained else ()
+        return [ForeignKey(name, TableName(None, schema, child), *rest) for name, schema, child, *rest in found]
+
+    def reads(self, relation: str, table: TableName) -> bool:
+        """The locks show it even for a function's dynamic SQL. Until then, only `any_row` may touch the table."""
+        return bool(self._ask(catalog.IS_LOCKED_BY_US, table))
 
     def begin(self) -> None:
         milliseconds = max(1, round(self.session.control.lock_timeout * 1000))
@@ -218,6 +153,8 @@ class Postgres(Dialect):
         exists = f"SELECT 1 FROM pg_namespace WHERE nspname = {self.values.literal(table.schema)}"
         if not self.session.quiet(exists).rows:
             self.lock(table.schema)
+            if self.session.quiet(exists).rows:  # this transaction's cache may still say that it is missing
+                raise ConflictError("another load has just created the schema.")
             super().create_schema(table)
 
     def spell_create(self, table: TableName, columns: Sequence[Column], *indexes: str) -> str:
@@ -225,9 +162,25 @@ class Postgres(Dialect):
         is_merged = any(column.name == "hash_key" for column in columns)
         return super().spell_create(table, columns, *indexes) + (" WITH (fillfactor = 90)" if is_merged else "")
 
+    def create_table(
+        self,
+        table: TableName,
+        columns: Sequence[Column],
+        lookups: Sequence[Sequence[Column]],
+        properties: Mapping[str, Any],
+    ) -> None:
+        super().create_table(table, columns, lookups, properties)
+        self._identify_published_rows(table)
+
+    def _identify_published_rows(self, table: TableName) -> None:
+        """PostgreSQL refuses to update or delete the rows of a published table unless it has a key to send."""
+        if self._ask(catalog.LACKS_REPLICA_IDENTITY, table):
+            self.session.write(
+                "Give the published table a key", f"ALTER TABLE {self.spell(table)} ADD PRIMARY KEY (row_id)"
+            )
+
     def create_index(self, table: TableName, columns: Sequence[Column]) -> None:
-        wanted = [column.name for column in columns]
-        if not any(indexed[: len(wanted)] == wanted for (indexed,) in self._ask(catalog.INDEXED, table)):
+        if not self.is_indexed(table, columns):
             self.session.write("Create an index", f"CREATE INDEX ON {self.spell(table)} ({self.names(columns)})")
 
     def add_row_ids(self, table: Table) -> None:
@@ -255,19 +208,37 @@ class Postgres(Dialect):
             self.session.write("Keep the owner and grants", ";\n".join(statements))
 
     def any_row(self, table: TableName, where: str) -> bool:
-        if where == EVERY_ROW:
-            return super().any_row(table, where)
         # The planner expects matches all over the table and would scan for one, but a writer's rows lie together.
-        self.session.quiet("SET LOCAL enable_seqscan = off")
+        by_index = "" if where == EVERY_ROW else "; SET LOCAL enable_seqscan = off"
+        self.session.quiet(f"SAVEPOINT looking{by_index}")
         found = super().any_row(table, where)
-        self.session.quiet("SET LOCAL enable_seqscan TO DEFAULT")
+        self.session.quiet("ROLLBACK TO looking; RELEASE looking")  # which also lets go of the table
         return found
+
+    def restamp(self, step: str, table: Table, values: Mapping[str, str], where: str) -> int | None:
+        self._identify_published_rows(table.name)
+        triggers = self._ask(catalog.UPDATE_TRIGGERS, table.name)
+        for disable, _ in triggers:  # one that sets updated_at would overwrite it in every row
+            self.session.write("Pause a trigger", disable)
+        restamped = super().restamp(step, table, values, where)
+        for _, enable in triggers:
+            self.session.write("Resume the trigger", enable)
+        return restamped
+
+    def remove(self, table: Table, where: str) -> int:
+        self._identify_published_rows(table.name)
+        return super().remove(table, where)
+
+    def apply(self, table: Table, where: str, changes: Changes) -> None:
+        if (changes.updates or changes.deletes) and table.get(audit.ROW_ID):
+            self._identify_published_rows(table.name)
+        super().apply(table, where, changes)
 
     def insert(self, table: Table, rows: Rows) -> int:
         inserted = super().insert(table, rows)
         # Until autovacuum comes by, the next small load would scan the table instead of using its index.
         if inserted >= _ROWS_WORTH_ANALYZING and inserted > self._ask(catalog.KNOWN_ROWS, table.name)[0][0]:
-            indexed = {name for (names,) in self._ask(catalog.INDEXED, table.name) for name in names}
+            indexed = {name for index in self.indexes(table.name) for name in index.columns}
             if columns := self.names([column for column in table.columns if column.name in indexed]):
                 self.session.write("Analyze", f"ANALYZE (SKIP_LOCKED) {self.spell(table.name)} ({columns})")
         return inserted

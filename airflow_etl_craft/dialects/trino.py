@@ -6,6 +6,7 @@ it was planned on have changed; the action then starts again.
 
 from __future__ import annotations
 
+import json
 import re
 import secrets
 import time
@@ -14,24 +15,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import requests
-import trino.exceptions
-
 from airflow_etl_craft import audit
 from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.dialects.names import digest, not_a_table
+from airflow_etl_craft.dialects.trino_driver import ROWS_CHANGED, TrinoDriver
 from airflow_etl_craft.dialects.trino_values import TrinoValues
 from airflow_etl_craft.dialects.writes import LOCATOR, Changes, Claim, Replacement, Rows
 from airflow_etl_craft.errors import (
     ConflictError,
     DataError,
     DefinitionError,
-    LoadError,
     LockTimeoutError,
     WarehouseError,
 )
 from airflow_etl_craft.schema import Column, Dependent, Table, TableName
-from airflow_etl_craft.session import Driver, Reply
 from airflow_etl_craft.sqltext import name_parts, tables_in
 
 FIRST_SAFE_VERSION = 436
@@ -39,32 +36,7 @@ ALLOW_OLD_SERVER = "etl_craft_allow_old_trino"
 
 _SECONDS_TO_DIE = 5
 _COLLECT_STATISTICS = "collect_extended_statistics_on_write"
-_ROWS_CHANGED = "the rows changed after they were compared"
-_CONFLICT_NAMES = re.compile("ICEBERG_COMMIT_ERROR|HIVE_CONCURRENT_MOD.*|TRANSACTION_CONFLICT|.*ALREADY_EXISTS")
-_CONFLICT_WORDS = re.compile(f"{_ROWS_CHANGED}|concurrent updates|is not an ancestor|is not same|Failed to commit")
 _SHOWN_PROPERTY = re.compile(r"(?ms)^   (\w+) = (.*?)(?=,\n   \w+ = |\n\)\Z)")
-
-
-class TrinoDriver(Driver):
-    error = (trino.exceptions.Error, trino.exceptions.HttpError, requests.RequestException)
-    tag = ""  # opens every statement, so that a later try can find those still running
-
-    def send(self, sql: str, parameters: Any) -> Reply:
-        if isinstance(parameters, Mapping):
-            raise DefinitionError("Trino binds parameters by position. Give it a list, for the ? in the SELECT.")
-        self._cursor = cursor = self.connection.cursor()
-        cursor.execute(self.tag + sql, parameters)
-        rows = cursor.fetchall()
-        return Reply(rows, cursor.rowcount if cursor.rowcount >= 0 else None, cursor.description or ())
-
-    def cancel(self) -> None:
-        self._cursor.cancel()
-
-    def classify(self, error: Exception) -> LoadError | None:
-        name, message = getattr(error, "error_name", None) or "", getattr(error, "message", "")
-        if _CONFLICT_NAMES.fullmatch(name) or _CONFLICT_WORDS.search(message):
-            return ConflictError(f"another writer committed first ({message}).")
-        return None
 
 
 class Trino(Dialect):
@@ -133,6 +105,16 @@ class Trino(Dialect):
             if not (read := tables_in(sql, self.sqlglot)) or any(map(means_table, read))
         ]
 
+    def reads(self, relation: str, table: TableName) -> bool:
+        [(plan,)] = self.session.quiet(f"EXPLAIN (TYPE IO, FORMAT JSON) SELECT * FROM {relation} AS s").rows
+        scanned = (scan["table"] for scan in json.loads(plan)["inputTableColumnInfos"])
+        # A name such as orders$partitions is a view of the table's metadata.
+        return any(
+            TableName(scan["catalog"], scan["schemaTable"]["schema"], scan["schemaTable"]["table"].split("$")[0])
+            == table
+            for scan in scanned
+        )
+
     def generates_row_ids(self, table: Table) -> bool:
         return table[audit.ROW_ID].type.sql == self.row_id_definition
 
@@ -189,7 +171,7 @@ class Trino(Dialect):
         state = f"COALESCE(to_hex(checksum({stamp})), '')"
         rows = f"FROM {self.spell(table.name)} WHERE {where}"
         [(seen,)] = self.session.quiet(f"SELECT {state} {rows}").rows
-        self._unchanged = f"(SELECT IF({state} = '{seen}', TRUE, fail('{_ROWS_CHANGED}')) {rows})"
+        self._unchanged = f"(SELECT IF({state} = '{seen}', TRUE, fail('{ROWS_CHANGED}')) {rows})"
 
     def scratch(self, step: str, query: str) -> tuple[str, int]:
         name = self.spell(replace(self._scratch_home, name=f"{self._scratch_home.name}_{next(self.scratch_numbers)}"))
@@ -238,6 +220,8 @@ class Trino(Dialect):
             self.session.publish(f"Add column {column.name}", statement)
 
     def add_row_ids(self, table: Table) -> None:
+        if table.get(audit.ROW_ID):
+            raise DefinitionError("the table's row_id is not varchar, which loads write here. Rename that column.")
         # Filled under another name, so that an interrupted adoption does not look complete.
         alter = f"ALTER TABLE {self.spell(table.name)}"
         self.session.write("Add row_id", f"{alter} ADD COLUMN IF NOT EXISTS _etl_row_id varchar")
@@ -252,6 +236,10 @@ class Trino(Dialect):
         if new.old:
             [(shown,)] = self.session.quiet(f"SHOW CREATE TABLE {name}").rows
             head, _, properties = shown.rpartition("\nWITH (")
+            if required := re.findall(r"(?m)^   (\S+) [^'\n]* NOT NULL", head):
+                raise DefinitionError(
+                    f"a new table would lose NOT NULL on {', '.join(required)}. Drop the table, or overwrite it."
+                )
             comment = "".join(re.findall(r"(?s)\n\)(\nCOMMENT .*)", head))
             kept = dict(_SHOWN_PROPERTY.findall(properties))
         if self._skipped_statistics:

@@ -10,6 +10,7 @@ from airflow_etl_craft.dialects.values import Values
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.schema import Kind, SqlType
 
+_NESTED = ("array", "map", "row")
 # Applied inside arrays, maps and rows too.
 _AS_ICEBERG_STORES = {
     r"\b(var)?char\(\d+\)|\b(json|unknown)(?=[,)]|$)": "varchar",
@@ -37,6 +38,14 @@ class TrinoValues(Values):
             return f"json_format({value})"
         return super().convert(value, source, to)
 
+    def same_key(self, left: str, right: str, of: SqlType) -> str:
+        # Here NaN does not equal itself, nor does an array that holds a NULL.
+        if of.kind is Kind.FLOAT:
+            return " = ".join(self.as_text(f"{side} + 0") for side in (left, right))  # -0 + 0 is 0
+        if of.sql.startswith(_NESTED):
+            return f"{self.canonical(left, of)} = {self.canonical(right, of)}"
+        return super().same_key(left, right, of)
+
     def utc_clock(self, instant: str) -> str:
         return f"CAST({instant} AT TIME ZONE 'UTC' AS timestamp(6))"
 
@@ -53,7 +62,7 @@ class TrinoValues(Values):
                 return self.as_text(f"CAST({value} AS integer)")
             case Kind.BINARY:
                 return f"lower(to_hex({value}))"
-            case Kind.OTHER if of.sql.startswith(("array", "map", "row")):
+            case Kind.OTHER if of.sql.startswith(_NESTED):
                 # JSON has no place for some types, which therefore go as text.
                 plain = re.sub(r"\b(time(stamp)?\(6\)( with time zone)?|uuid)(?=[,)])", "varchar", of.sql)
                 return f"json_format(CAST(CAST({value} AS {plain}) AS json))"

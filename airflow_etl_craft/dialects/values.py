@@ -1,10 +1,15 @@
-"""Names, literals, types and comparisons in standard SQL. A warehouse overrides what it spells otherwise."""
+"""Names, literals, types and comparisons in standard SQL. A warehouse overrides what it spells otherwise.
+
+Comparing (`exact`), grouping (`grouping`), ordering (`sort_keys`) and hashing (`canonical`) are separate questions for
+each type. None of them may call different values equal.
+"""
 
 from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import ClassVar
 
@@ -12,7 +17,7 @@ from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.sql.compiler import IdentifierPreparer
 
 from airflow_etl_craft.errors import DefinitionError
-from airflow_etl_craft.schema import EXACT_NUMBERS, POINTS_IN_TIME, Column, Kind, SqlType
+from airflow_etl_craft.schema import EXACT_NUMBERS, NUMBERS, WRITTEN_IN_FULL, Kind, SqlType
 
 _KINDS = {
     Kind.TEXT: ("text", "varchar", "char", "character", "character varying"),
@@ -27,6 +32,8 @@ _KINDS = {
 }
 # Digits that an integer type may need. Each type holds every type with fewer.
 _INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "mediumint": 7, "int": 10, "integer": 10, "bigint": 19}
+UTC_SUFFIX = " ?(Z|UTC|[+]00(:?00)?)"
+ZONE_SUFFIX = " ?(Z|UTC|[-+][0-9]{2}(:?[0-9]{2})?)"
 _TYPE_ARGUMENTS = re.compile(r"\((\d+)(?:,\s*(-?\d+))?\)")
 
 
@@ -38,7 +45,9 @@ class Values(ABC):
     own_kinds: ClassVar[dict[str, Kind]] = {}
     text_type: ClassVar[str] = "varchar"
     time_type: ClassVar[str] = "timestamp(6) with time zone"
-    widest_decimal: ClassVar[str] = "decimal(38, 18)"
+    double_type: ClassVar[str] = "double precision"
+    reads_zones: ClassVar[bool] = True  # whether text such as '2027-01-04 06:00+09:00' converts to the right instant
+    longest_sorted: ClassVar[int | None] = None  # how many characters of a value a sort is sure to read
 
     def quote(self, name: str) -> str:
         return self.preparer.quote_identifier(name)
@@ -72,10 +81,6 @@ class Values(ABC):
         """Return the nearest type to a SELECT's that a table can hold."""
         return self.type(self.text_type) if source.kind is Kind.NULL else source
 
-    def roomy(self, columns: Sequence[Column]) -> list[Column]:
-        """Widen new columns whose size the warehouse took from one SELECT's literals."""
-        return list(columns)
-
     def label_type(self, width: int) -> SqlType:
         """Choose the type of an audit column that holds text."""
         return self.type(self.text_type)
@@ -87,7 +92,13 @@ class Values(ABC):
         """Spell a value as a column of another type would store it, whatever the session's time zone."""
         if source.sql == to.sql:
             return value
-        if source.kind is Kind.INSTANT and to.kind in (Kind.DATE, Kind.TIMESTAMP):
+        if source.kind is Kind.JSON and to.kind in NUMBERS:
+            value = self.plain_text(value, source)  # the direct cast may go through a float
+        elif source.kind is Kind.TEXT and to.kind is Kind.INSTANT:
+            in_utc = self.utc_instant(self.cast(value, replace(to, sql="timestamp(6)", kind=Kind.TIMESTAMP)))
+            has_zone = self.matches(self.plain_text(value, source), f":[0-9.]+{ZONE_SUFFIX}$")
+            value = f"CASE WHEN {has_zone} THEN {self.cast(value, to)} ELSE {in_utc} END"
+        elif source.kind is Kind.INSTANT and to.kind in (Kind.DATE, Kind.TIMESTAMP):
             value = self.utc_clock(value)
         elif source.kind in (Kind.DATE, Kind.TIMESTAMP) and to.kind is Kind.INSTANT:
             value = self.utc_instant(value)
@@ -99,24 +110,23 @@ class Values(ABC):
     def utc_instant(self, clock: str) -> str:
         return f"(CAST({clock} AS timestamp) AT TIME ZONE 'UTC')"
 
-    def loses(self, value: str, source: SqlType, to: SqlType) -> str | None:
-        """Spell a condition for values that conversion would cut or round; None if it never does."""
-        if source.sql == to.sql or source.kind is Kind.NULL or _always_fits(source, to):
-            return None
-        if to.kind is Kind.TEXT:
-            return f"{self.length(self.as_text(value))} > {to.size}"
-        stored = self.convert(value, source, to)
-        if source.kind is Kind.TEXT and to.kind in (*EXACT_NUMBERS, *POINTS_IN_TIME):
-            widest = self._widest(to)
-            return self.differs(self.cast(value, widest), self.cast(stored, widest), widest)
-        if source.kind is Kind.TEXT or Kind.JSON in (source.kind, to.kind):
-            return f"{stored} IS NULL AND {value} IS NOT NULL"
-        return self.differs(self.convert(stored, to, source), value, source)
+    def always_fits(self, source: SqlType, to: SqlType) -> bool:
+        """Tell whether a conversion is known to be exact. Any other is checked, value by value."""
+        if source.sql == to.sql or source.kind is Kind.NULL:
+            return True
+        if to.sql in (self.text_type, "character varying"):
+            return source.kind in WRITTEN_IN_FULL and source.sql != "bpchar"
+        if to.sql.startswith(("varchar(", "character varying(")) and to.kind is Kind.TEXT:
+            return source.kind is Kind.TEXT and _within(source.size, to.size)
+        if to.kind is Kind.INTEGER:
+            return source.kind is Kind.INTEGER and to.size is not None and _within(source.size, to.size)
+        if to.kind is Kind.DECIMAL and "unsigned" not in to.sql:
+            return source.kind in EXACT_NUMBERS and _within(source.size, to.size) and _within(source.scale, to.scale)
+        return False
 
-    def _widest(self, like: SqlType) -> SqlType:
-        if like.kind in EXACT_NUMBERS:
-            return self.type(self.widest_decimal)
-        return self.type(self.time_type if like.kind is Kind.INSTANT else "timestamp(6)")
+    def fraction_digits(self, of: SqlType) -> int:
+        """Say how many digits after the seconds a time or a timestamp keeps."""
+        return next((digits for digits in (of.size, of.scale) if digits is not None), 6)
 
     def length(self, text: str) -> str:
         return f"LENGTH({text})"
@@ -124,9 +134,24 @@ class Values(ABC):
     def as_text(self, value: str) -> str:
         return f"CAST({value} AS {self.text_type})"
 
+    def plain_text(self, value: str, of: SqlType) -> str:
+        """Spell a value's whole text, free of any collation."""
+        return self.as_text(value)
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_like({text}, {self.literal(pattern)})"
+
+    def without(self, text: str, pattern: str) -> str:
+        """Remove every match of a regular expression."""
+        return f"regexp_replace({text}, {self.literal(pattern)}, '')"
+
     def exact(self, value: str, of: SqlType) -> str:
         """Spell a value so that it equals only itself, whatever its collation."""
         return value
+
+    def grouping(self, value: str, of: SqlType) -> str:
+        """Spell a value for GROUP BY and PARTITION BY, so that it is grouped only with itself."""
+        return self.exact(value, of)
 
     def sort_keys(self, value: str, of: SqlType) -> list[str]:
         """Spell a value so that it sorts as a column of its type does, and ties only with itself."""
@@ -168,14 +193,5 @@ def utc_text(time: datetime) -> str:
     return time.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
 
 
-def _always_fits(source: SqlType, to: SqlType) -> bool:
-    def within(small: int | None, large: int | None) -> bool:
-        return large is None or (small is not None and small <= large)
-
-    if to.kind is Kind.TEXT:
-        return to.size is None or (source.kind is Kind.TEXT and within(source.size, to.size))
-    if to.kind is Kind.INTEGER:
-        return source.kind is Kind.INTEGER and to.size is not None and within(source.size, to.size)
-    if to.kind is Kind.DECIMAL:
-        return source.kind in EXACT_NUMBERS and within(source.size, to.size) and within(source.scale, to.scale)
-    return False
+def _within(small: int | None, large: int | None) -> bool:
+    return large is None or (small is not None and small <= large)

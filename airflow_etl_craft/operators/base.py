@@ -109,8 +109,9 @@ class SqlActionOperator(BaseSQLOperator):
     def ownership(self, db: Dialect, peers: Peers) -> Ownership:
         return ownership_of(db, peers)
 
-    def source(self, db: Dialect) -> Source:
-        return Source(db, Select.read(self.read("sql"), self.read("parameters"), db.sqlglot))
+    def source(self, peers: Peers) -> Source:
+        select = Select.read(self.read("sql"), self.read("parameters"), peers.db.sqlglot)
+        return Source(peers.db, select, peers.built_from_target)
 
     def read_checks(self, db: Dialect) -> dict[str, str]:
         checks = self.read("checks")
@@ -205,10 +206,13 @@ class SqlActionOperator(BaseSQLOperator):
             with naming(self.action, self.table):
                 return arguments.shared(rendered)
         if content is vars(self).get("sql") and arguments.is_sql_file(content):
-            return self._render(self._load_file(self.sql, jinja_env), context)
+            return self.render_file(self.sql, context, jinja_env)
         if isinstance(content, str):
             return self._render(jinja_env.from_string(content), context)
         return super().render_template(content, context, jinja_env, seen_oids)
+
+    def render_file(self, name: str, context: Context, jinja_env: jinja2.Environment | None = None) -> Any:
+        return self._render(self._load_file(name, jinja_env or self.get_template_env()), context)
 
     def _load_file(self, name: str, jinja_env: jinja2.Environment) -> jinja2.Template:
         with naming(self.action, self.table):

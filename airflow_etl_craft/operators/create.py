@@ -67,7 +67,7 @@ class CreateTableOperator(SqlActionOperator):
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         return Create(
             job,
-            source=self.source(job.db),
+            source=self.source(peers),
             checks=self.read_checks(job.db),
             **self.read_all("allow_empty", "table_properties"),
         )

@@ -54,4 +54,4 @@ class DeleteRowsOperator(SqlActionOperator):
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         options = self.read_all("merge_key", "hard_delete", "allow_stale", "effective_at")
-        return Delete(job, source=self.source(job.db), **options)
+        return Delete(job, source=self.source(peers), **options)

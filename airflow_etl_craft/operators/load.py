@@ -51,7 +51,7 @@ class OverwriteTableOperator(SqlActionOperator):
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         options = self.read_all("allow_empty", "schema_evolution")
-        return Overwrite(job, source=self.source(job.db), checks=self.read_checks(job.db), **options)
+        return Overwrite(job, source=self.source(peers), checks=self.read_checks(job.db), **options)
 
 
 class AppendTableOperator(SqlActionOperator):
@@ -89,4 +89,4 @@ class AppendTableOperator(SqlActionOperator):
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         options = self.read_all("full_refresh", "schema_evolution")
-        return Append(job, source=self.source(job.db), checks=self.read_checks(job.db), **options)
+        return Append(job, source=self.source(peers), checks=self.read_checks(job.db), **options)

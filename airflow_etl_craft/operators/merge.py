@@ -42,11 +42,11 @@ class MergeOperator(SqlActionOperator):
                 if given.get(name) not in (None, False):
                     raise DefinitionError(f"{name} cannot go with sequence_column: {reason}. Remove one.")
 
-    def merge_arguments(self, job: Job) -> dict[str, Any]:
+    def merge_arguments(self, job: Job, peers: Peers) -> dict[str, Any]:
         dialect = job.db.sqlglot
         order, delete_when = self.read("dedupe_order"), self.read("delete_when")
         return {
-            "source": self.source(job.db),
+            "source": self.source(peers),
             "checks": self.read_checks(job.db),
             "dedupe_order": Order.read(", ".join(order), dialect) if order else Order(),
             "delete_when": delete_when and Condition.read(delete_when, dialect, "delete_when").sql,
@@ -108,7 +108,7 @@ class Scd1MergeOperator(MergeOperator):
         self.refuse_contradictions()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        return Scd1Merge(job, preserve_target=self.read("preserve_target"), **self.merge_arguments(job))
+        return Scd1Merge(job, preserve_target=self.read("preserve_target"), **self.merge_arguments(job, peers))
 
 
 class Scd2MergeOperator(MergeOperator):
@@ -155,4 +155,4 @@ class Scd2MergeOperator(MergeOperator):
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         merge = Scd2FeedMerge if self.read("sequence_column") else Scd2Merge
-        return merge(job, effective_at=self.read("effective_at"), **self.merge_arguments(job))
+        return merge(job, effective_at=self.read("effective_at"), **self.merge_arguments(job, peers))

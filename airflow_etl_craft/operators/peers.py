@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from airflow_etl_craft.operators import arguments
 from airflow_etl_craft.operators.mapping import Expansion, expansion_of, expansions
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.shared import SharedOptions
-from airflow_etl_craft.sqltext import name_parts
+from airflow_etl_craft.sqltext import name_parts, tables_in
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -76,6 +77,20 @@ class Peers:
             if (task.task_id, instance.map_index) != (self.me.task_id, self.me.map_index) and self._is_here(instance)
         ]
 
+    def built_from_target(self) -> list[TableName]:
+        """Return the tables that creates and overwrites upstream fill from this task's table, directly or in steps."""
+        upstream = self.operator.get_flat_relative_ids(upstream=True)
+        built = [self.table]
+        for task in self.operator.dag.topological_sort():
+            if task.task_id in upstream and action_of(task) in (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE):
+                instance = _Instance(task, self.me.map_index, _arguments_of(task), {}, self)
+                sql, table = instance.select(), instance.get("table")
+                if isinstance(sql, str) and isinstance(table, str) and self._shares_the_connection(instance):
+                    read = tables_in(sql, self.db.sqlglot) or ()
+                    if any(self._is_named(name, known) for name in read for known in built):
+                        built.append(self.db.resolve(table))
+        return built[1:]
+
     def _instances(self, task: Any) -> Iterator[_Instance]:
         given = _arguments_of(task)
         if not (task.is_mapped or task.get_closest_mapped_task_group()):
@@ -86,19 +101,20 @@ class Peers:
             for index, (literal, final) in enumerate(_mapped_arguments(task, given, self.context)):
                 yield _Instance(task, index, {**given, **literal}, final, self)
 
-    def _is_named(self, table: object) -> bool:
+    def _is_named(self, name: object, table: TableName | None = None) -> bool:
+        table = table or self.table
         try:
-            if not isinstance(table, str) or name_parts(table)[-1][0].lower() != self.table.name.lower():
+            if not isinstance(name, str) or name_parts(name)[-1][0].lower() != table.name.lower():
                 return False
-            return self.db.resolve(table) == self.table
+            return self.db.resolve(name) == table
         except DefinitionError:
             return False  # that task's own run will say what is wrong with its name
 
+    def _shares_the_connection(self, instance: _Instance) -> bool:
+        return all(instance.get(field) == getattr(self.operator, field) for field in ("conn_id", "database"))
+
     def _is_here(self, instance: _Instance) -> bool:
-        connection = ("conn_id", "database")
-        return all(instance.get(f) == getattr(self.operator, f) for f in connection) and self._is_named(
-            instance.get("table")
-        )
+        return self._shares_the_connection(instance) and self._is_named(instance.get("table"))
 
 
 @dataclass
@@ -122,10 +138,20 @@ class _Instance:
         except Exception:  # it needs something that this task cannot see yet
             return UNKNOWN
 
+    def select(self) -> Any:
+        sql = self.given.get("sql")
+        if not arguments.is_sql_file(sql):
+            return self.get("sql")
+        try:
+            return self.peers.operator.render_file(str(sql), self._own_context)
+        except Exception:  # as in `get`
+            return UNKNOWN
+
     @cached_property
     def _own_context(self) -> Any:
         context, own = self.peers.context, {**self.given, **self.final, "task_id": self.task.task_id}
-        params = process_params(self.task.dag, self.task, context["dag_run"].conf, suppress_exception=True)
+        dag, task = with_own_params(self.task.dag), with_own_params(self.task)
+        params = process_params(dag, task, context["dag_run"].conf, suppress_exception=True)
         params.update(own.get("params", {}) if self.task.is_mapped else {})
         ti = _OtherTaskInstance(context["ti"], task_id=self.task.task_id, map_index=self.map_index)
         return {**context, "task": SimpleNamespace(**own), "ti": ti, "task_instance": ti, "params": params}
@@ -178,3 +204,10 @@ def _mapped_arguments(task: Any, given: Mapping[str, Any], context: Context) -> 
             yield {"op_kwargs": {**given["op_kwargs"], **literal, **final}}, {}
         else:
             yield literal, final
+
+
+def with_own_params(holder: Any) -> Any:
+    """Copy a DAG or a task for `process_params`, which writes a run's values into the params that it is given."""
+    copied = copy.copy(holder)
+    object.__setattr__(copied, "params", copy.deepcopy(holder.params))
+    return copied

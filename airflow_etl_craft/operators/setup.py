@@ -74,7 +74,7 @@ class SetupTableOperator(SqlActionOperator):
         keys = [given] if given else [peer.merge_key for peer in peers.writers if peer.merge_key]
         return Setup(
             job,
-            source=self.source(job.db),
+            source=self.source(peers),
             writer=self.read("setup_for") or _writer(peers),
             merge_keys=list(dict.fromkeys(map(tuple, keys))),
             table_properties=self.read("table_properties"),

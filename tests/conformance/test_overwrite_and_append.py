@@ -41,7 +41,9 @@ def test_overwrite_may_read_its_own_table_through_a_view(t, wh):
 def test_reloading_respects_a_unique_index(t, wh, action):
     t.start(action, [(1, "a"), (2, "b")], run_of(1))
     wh.sql(f"CREATE UNIQUE INDEX by_id ON {t.name} (id)")
-    t.load(action, f"SELECT id, UPPER(val) AS val FROM {t.name}", run_of(1))
+    t.load(
+        action, [(1, "A"), (2, "B")] if action == "append" else f"SELECT id, UPPER(val) AS val FROM {t.name}", run_of(1)
+    )
     assert t.rows() == [(1, "A"), (2, "B")]
 
 
