@@ -19,7 +19,7 @@ test-thorough: $(VENV)/.installed  ## Every test on every warehouse, and a long 
 	ETL_CRAFT_EXAMPLES=$${ETL_CRAFT_EXAMPLES:-100} $(PYTEST) --thorough --timeout 0 $(ARGS)
 
 test-oldest: .venv-oldest/.installed  ## The quick tests on the oldest supported Airflow
-	.venv-oldest/bin/pytest -n 2 tests/unit tests/conformance --warehouses duckdb,postgres -m "not sampled" $(ARGS)
+	.venv-oldest/bin/pytest -n 2 tests/unit tests/conformance --warehouses duckdb,postgres --settings default -m "not sampled" $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -5,19 +5,31 @@ import os
 import re
 import secrets
 import shutil
+import subprocess
 import tempfile
 import zlib
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import pytest
 import structlog
 
-from tests.support import servers
+from tests.support import servers, settings
 
-# Set before Airflow is imported. The first process owns the folder; xdist's workers inherit it.
+
+def _commit():
+    """Name the checkout's commit, so that each commit samples other tests and one commit always the same."""
+    if (servers.ROOT / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=servers.ROOT, text=True)[:8]
+    return "0"
+
+
+# Set before Airflow is imported. The first process owns the folder and picks the seed; xdist's workers inherit both.
 OWNS_FOLDER = "ETL_CRAFT_TEST_FOLDER" not in os.environ
 if OWNS_FOLDER:
     os.environ["ETL_CRAFT_TEST_FOLDER"] = tempfile.mkdtemp(prefix="etl-craft-")
+    os.environ["ETL_CRAFT_TEST_SEED"] = _commit()
 FOLDER = Path(os.environ["ETL_CRAFT_TEST_FOLDER"])
 FOLDER.chmod(0o755)
 for name in [name for name in os.environ if name.startswith("AIRFLOW_")]:
@@ -26,7 +38,7 @@ os.environ["AIRFLOW_HOME"] = str(FOLDER / "airflow")
 
 from airflow_etl_craft.dialects import dialect_for  # noqa: E402
 from tests.support.tables import Table  # noqa: E402
-from tests.support.warehouses import CAPABILITIES, KINDS  # noqa: E402
+from tests.support.warehouses import CAPABILITIES, KINDS, KINDS_UNDER_SETTINGS, MariaDBRequiringKeys  # noqa: E402
 
 # Unless --thorough, these run one in so many of the tests marked `sampled`; Trino, of all tests.
 SAMPLES = {"mysql": 4, "mariadb": 4, "trino": 12}
@@ -34,9 +46,10 @@ SAMPLES = {"mysql": 4, "mariadb": 4, "trino": 12}
 
 def pytest_addoption(parser):
     parser.addoption("--warehouses", default=",".join(KINDS), help="a comma-separated choice of warehouses")
+    parser.addoption("--settings", default=",".join(settings.NAMES), help="a choice among: %(default)s")
     parser.addoption("--require-warehouses", action="store_true", help="fail, not skip, without a warehouse")
     parser.addoption("--thorough", action="store_true", help="run the slow suites whole on every warehouse")
-    parser.addoption("--sample-seed", default="0", help="picks another part of the slow suites")
+    parser.addoption("--sample-seed", default=os.environ["ETL_CRAFT_TEST_SEED"], help="by default the git commit")
 
 
 def pytest_configure(config):
@@ -44,13 +57,30 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "only(*warehouses): about one warehouse's own behaviour")
     config.addinivalue_line("markers", "sampled: slow, so the slower warehouses run a seeded part by default")
     config.addinivalue_line("markers", "unsampled: runs on every warehouse even without --thorough")
+    config.addinivalue_line("markers", "every_setting: also runs under each of the other server settings")
     config.addinivalue_line("markers", "airflow: starts Airflow's own processes")
+    for option, known in (("warehouses", KINDS), ("settings", settings.NAMES)):
+        if unknown := set(config.getoption(option).split(",")) - set(known):
+            raise pytest.UsageError(f"--{option} has no {', '.join(sorted(unknown))}. Choose from {', '.join(known)}.")
+
+
+def pytest_report_header(config):
+    seed = config.getoption("sample_seed")
+    return f"Sample seed: {seed}. To repeat this run, pass --sample-seed {seed}"
 
 
 def pytest_generate_tests(metafunc):
-    if "warehouse_name" in metafunc.fixturenames:
-        only = metafunc.definition.get_closest_marker("only")
-        metafunc.parametrize("warehouse_name", only.args if only else list(KINDS))
+    if "warehouse_name" not in metafunc.fixturenames:
+        return
+    test = metafunc.definition
+    only = test.get_closest_marker("only")
+    places = []
+    for name in only.args if only else KINDS:
+        places.append(pytest.param(name, settings.DEFAULT, id=name))
+        if test.path.parent.name == "conformance" or test.get_closest_marker("every_setting"):
+            fit = [other for other, what in settings.SETTINGS.get(name, {}).items() if test.name not in what.unfit]
+            places += [pytest.param(name, other, id=f"{name}+{other}") for other in fit]
+    metafunc.parametrize(("warehouse_name", "setting"), places)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -60,9 +90,15 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _is_chosen(config, item):
-    warehouse = item.callspec.params.get("warehouse_name") if hasattr(item, "callspec") else None
-    if warehouse and warehouse not in config.getoption("warehouses").split(","):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if not (warehouse := params.get("warehouse_name")):
+        return True
+    if warehouse not in config.getoption("warehouses").split(","):
         return False
+    if params["setting"] not in config.getoption("settings").split(","):
+        return False
+    if params["setting"] != settings.DEFAULT:
+        return bool(config.getoption("thorough") or item.get_closest_marker("every_setting") or settings.is_core(item))
     if config.getoption("thorough") or item.get_closest_marker("only") or item.get_closest_marker("unsampled"):
         return True
     if warehouse == "trino" or (warehouse in SAMPLES and item.get_closest_marker("sampled")):
@@ -70,7 +106,8 @@ def _is_chosen(config, item):
     return True
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.write_line(pytest_report_header(config))
     for record in sorted(FOLDER.glob("*.json")):
         if reason := json.loads(record.read_text()).get("unavailable"):
             terminalreporter.write_line(f"Could not start {record.stem}: {reason}", yellow=True)
@@ -100,13 +137,20 @@ def server(missing):
 
 
 @pytest.fixture
-def wh(request, warehouse_name, server, tmp_path):
+def wh(request, warehouse_name, setting, server, tmp_path):
     for mark in request.node.iter_markers("needs"):
         if warehouse_name not in CAPABILITIES[mark.args[0]]:
             pytest.skip(f"{warehouse_name} lacks the capability {mark.args[0]}")
-    file = {"conn_type": "duckdb", "host": str(tmp_path / "warehouse.duckdb")}
-    connection = file if warehouse_name == "duckdb" else server(warehouse_name)
-    return KINDS[warehouse_name](warehouse_name, connection, f"s_{secrets.token_hex(5)}")
+    if warehouse_name == "duckdb":
+        connection = {"conn_type": "duckdb", "host": str(tmp_path / "warehouse.duckdb")}
+    elif setting == settings.DEFAULT:
+        connection = server(warehouse_name)
+    else:
+        unusual = settings.SETTINGS[warehouse_name][setting]
+        connection = server(unusual.server) | unusual.connection
+    kind = KINDS_UNDER_SETTINGS.get((warehouse_name, setting), KINDS[warehouse_name])
+    with servers.turn(kind.__name__, FOLDER) if kind is MariaDBRequiringKeys else nullcontext():
+        yield kind(warehouse_name, connection, f"s_{secrets.token_hex(5)}")
 
 
 @pytest.fixture

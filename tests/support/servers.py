@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -100,16 +100,27 @@ def stop_all(folder):
 
 
 def postgres(home, durable=False):
+    return _postgres(home, program("initdb", "/usr/lib/postgresql/*/bin/initdb"), durable)
+
+
+def current_postgres(home):
+    return _postgres(home, program("conda-forge's initdb", INSTALLED / "postgres/bin/initdb"), durable=False)
+
+
+def _postgres(home, initdb, durable):
     import psycopg
 
-    binaries = Path(program("initdb", "/usr/lib/postgresql/*/bin/initdb")).resolve().parent
+    binaries = Path(initdb).resolve().parent
     port = free_port()
     home.leave_root()
     home.run(binaries / "initdb", "-D", "data", "-U", "etl", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
     quick = [] if durable else ["-c", "fsync=off", "-c", "max_connections=300"]
     home.spawn(binaries / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", *quick)
-    address = f"postgresql://etl@127.0.0.1:{port}/postgres"
-    wait_until(lambda: psycopg.connect(address).close() is None, "PostgreSQL")
+    address = f"postgresql://etl@127.0.0.1:{port}"
+    with wait_until(lambda: psycopg.connect(f"{address}/postgres", autocommit=True), "PostgreSQL") as connection:
+        connection.execute("CREATE DATABASE published")
+    with psycopg.connect(f"{address}/published") as connection:
+        connection.execute("CREATE PUBLICATION everything FOR ALL TABLES")
     return {"conn_type": "postgres", "host": "127.0.0.1", "port": port, "login": "etl", "schema": "postgres"}
 
 
@@ -119,10 +130,14 @@ def mysql(home, durable=False):
     return _mysql_like(home, [server, "--initialize-insecure"], [server, "--mysqlx=OFF"], durable, [hashing])
 
 
-def mariadb(home, durable=False):
+def mariadb(home, durable=False, options=()):
     install = [program("mariadb-install-db"), "--auth-root-authentication-method=normal", "--skip-test-db"]
-    server = [program("mariadbd", "/usr/sbin/mariadbd"), "--character-set-server=utf8mb4"]
+    server = [program("mariadbd", "/usr/sbin/mariadbd"), "--character-set-server=utf8mb4", *options]
     return _mysql_like(home, install, server, durable, [])
+
+
+def mariadb_requiring_keys(home):
+    return mariadb(home, options=["--innodb-force-primary-key"])
 
 
 def _mysql_like(home, install, server, durable, preparation):
@@ -210,14 +225,26 @@ def _trino_node(home, launcher, name, config, coordinator_port, jvm):
     )
 
 
-STARTERS = {"postgres": postgres, "mysql": mysql, "mariadb": mariadb, "trino": trino}
+STARTERS = {
+    start.__name__: start for start in (postgres, current_postgres, mysql, mariadb, mariadb_requiring_keys, trino)
+}
+
+
+@contextmanager
+def turn(name, folder):
+    """Wait until no other test process holds this name, and hold it."""
+    with (Path(folder) / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough while a forked child has the file open
 
 
 def connection_to(name, folder):
     """Return the Airflow connection of the named server in a folder, starting it if nobody has."""
     record = Path(folder) / f"{name}.json"
-    with (Path(folder) / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with turn(name, folder):
         if not record.exists():
             try:
                 started = STARTERS[name](Home(Path(folder) / name))

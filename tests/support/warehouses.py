@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime
 
@@ -53,6 +54,7 @@ class Warehouse:
 
     @contextmanager
     def cursor(self):
+        """Open the tests' own session. Unlike an operator's, it does not run the connection's init_command."""
         with closing(BaseHook.get_connection(self.conn_id).get_hook().get_conn()) as connection:
             yield connection.cursor()
             connection.commit()
@@ -156,7 +158,8 @@ class MySQL(Warehouse):
     case_insensitive_text = "varchar(100) COLLATE utf8mb4_general_ci"
 
     def in_tokyo(self):
-        return {"conn_id": self.variant(init_command="SET time_zone = '+09:00'")}
+        others = self.connection.get("extra", {}).get("init_command")
+        return {"conn_id": self.variant(init_command=f"{others + ',' if others else 'SET'} time_zone = '+09:00'")}
 
     def quote(self, name):
         return "`" + name.replace("`", "``") + "`"
@@ -181,6 +184,28 @@ class MySQL(Warehouse):
         return self.sql(f"SELECT count(*) FROM information_schema.processlist WHERE {running}")[0][0]
 
 
+class MySQLGeneratingKeys(MySQL):
+    """Gives the tests' own tables an invisible key, as such a server gives one to every user's."""
+
+    def sql(self, *statements):
+        return super().sql("SET sql_generate_invisible_primary_key = ON", *statements)
+
+
+class MariaDBRequiringKeys(MySQL):
+    """Lets the tests make tables without a key, like those from before the server required one.
+
+    The setting belongs to the whole server, so only one test at a time may use that server.
+    """
+
+    def sql(self, *statements):
+        if not any(re.match(r"\s*(CREATE|ALTER) ", statement) for statement in statements):
+            return super().sql(*statements)
+        try:
+            return super().sql("SET GLOBAL innodb_force_primary_key = OFF", *statements)
+        finally:
+            super().sql("SET GLOBAL innodb_force_primary_key = ON")
+
+
 class Trino(Warehouse):
     types = {**Warehouse.types, "binary": "varbinary"}  # noqa: RUF012
     placeholder = "?"
@@ -202,6 +227,10 @@ class Trino(Warehouse):
 
 
 KINDS = {"duckdb": DuckDB, "postgres": Postgres, "mysql": MySQL, "mariadb": MySQL, "trino": Trino}
+KINDS_UNDER_SETTINGS = {
+    ("mysql", "invisible_keys"): MySQLGeneratingKeys,
+    ("mariadb", "required_keys"): MariaDBRequiringKeys,
+}
 
 
 def _plain(value):
