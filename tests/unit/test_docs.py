@@ -17,13 +17,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(python|sql|sh)\n(.*?)^```")
 SOURCES = """
 CREATE SCHEMA crm;
-CREATE TABLE crm.customer AS FROM (VALUES (1, 'A', 'Lisbon'), (2, 'B', 'Cairo')) AS v (customer_id, name, city);
+CREATE TABLE crm.customer AS SELECT *, TIMESTAMP '2026-01-01' AS updated_at
+  FROM (VALUES (1, 'A', 'Lisbon'), (2, 'B', 'Cairo')) AS v (customer_id, name, city);
 CREATE TABLE crm.change AS SELECT *, TIMESTAMP '2026-01-01' AS changed_at, 'U' AS op FROM crm.customer;
 CREATE TABLE crm.leaver AS SELECT 2 AS customer_id;
 CREATE TABLE crm.sale AS SELECT 1 AS customer_id, 40 AS amount, TIMESTAMPTZ '2027-01-01 00:30:00Z' AS sold_at;
 CREATE SCHEMA snapshots;
-CREATE TABLE snapshots.customer AS SELECT *, 'x' AS dbt_scd_id, now()::TIMESTAMP AS dbt_updated_at,
-  now()::TIMESTAMP AS dbt_valid_from, NULL::TIMESTAMP AS dbt_valid_to FROM crm.customer;
+CREATE TABLE snapshots.customer AS SELECT *, updated_at AS dbt_valid_from, NULL::TIMESTAMP AS dbt_valid_to
+  FROM crm.customer;
 """
 SECTIONS = {
     f"{page.name}: {section.splitlines()[0]}": BLOCK.findall(section)
@@ -72,7 +73,7 @@ def test_the_code_runs(section, monkeypatch, tmp_path):
             run_python(code, monkeypatch, tmp_path)
         elif language == "sql":
             with duckdb.connect(file) as warehouse:
-                assert warehouse.execute(code).fetchall() or code.startswith("ALTER")
+                assert warehouse.execute(code).fetchall()
         elif code.startswith("airflow etl-craft"):
             airflow(*shlex.split(code)[1:])
 
