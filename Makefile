@@ -4,7 +4,9 @@ BIN := $(VENV)/bin
 # Two test processes; those that share a real Airflow stay together.
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: demo ui test test-thorough test-oldest lint bench clean
+RELEASES := $(shell awk '/^[0-9a-f]/ {print $$1}' tests/upgrade/releases.txt)
+
+.PHONY: demo ui test test-thorough test-oldest releases dbt lint bench clean
 
 demo: .venv-demo/.installed  ## Run the airports DAG through Airflow on DuckDB
 	@.venv-demo/bin/python dags_examples/demo/run.py
@@ -12,14 +14,18 @@ demo: .venv-demo/.installed  ## Run the airports DAG through Airflow on DuckDB
 ui: .venv-demo/.installed  ## The demo, then Airflow's UI on 127.0.0.1:8080
 	@.venv-demo/bin/python dags_examples/demo/run.py --ui
 
-test: $(VENV)/.installed  ## Every suite, with a seeded part of the slow ones on the slower warehouses
+test: $(VENV)/.installed releases  ## Every suite, with a seeded part of the slow ones on the slower warehouses
 	$(PYTEST) $(ARGS)
 
-test-thorough: $(VENV)/.installed  ## Every test on every warehouse, and a long run of the state machine
+test-thorough: $(VENV)/.installed releases dbt  ## Every test on every warehouse, and a long run of the state machine
 	ETL_CRAFT_EXAMPLES=$${ETL_CRAFT_EXAMPLES:-100} $(PYTEST) --thorough --timeout 0 $(ARGS)
 
 test-oldest: .venv-oldest/.installed  ## The quick tests on the oldest supported Airflow
 	.venv-oldest/bin/pytest -n 2 tests/unit tests/conformance --warehouses duckdb,postgres --settings default -m "not sampled" $(ARGS)
+
+releases: $(RELEASES:%=.releases/%/.installed)  ## The earlier releases that tests/upgrade starts from
+
+dbt: .bench/dbt/.installed  ## For the test of the dbt recipe
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -30,7 +36,7 @@ bench: $(VENV)/.installed .bench/dbt/.installed .bench/sqlmesh/.installed  ## Se
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf $(VENV) .venv-demo .venv-oldest .bench .demo build dist
+	rm -rf $(VENV) .venv-demo .venv-oldest .bench .releases .demo build dist
 
 # $(call environment,requirements) makes the folder of the target a virtual environment.
 INSTALL ?= $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
@@ -52,6 +58,11 @@ $(VENV)/.installed: setup.cfg
 .venv-oldest/.installed: setup.cfg
 	$(call environment,--editable '.[dev]' 'apache-airflow==3.2.0')
 	@touch $@
+
+# Without git's history the other tests can still run.
+.releases/%/.installed: | $(VENV)/.installed
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target $(@D) \
+		'git+file://$(CURDIR)@$*' && touch $@ || echo "Release $* did not install; it needs a full git clone."
 
 .bench/%/.installed: benchmarks/requirements-%.txt
 	$(call environment,--requirement $<)
