@@ -1,143 +1,105 @@
-"""Random loads, deletes, retries, old reruns and refreshes by several writers, checked against a model."""
+"""Random loads, deletes, retries, old reruns and refreshes by several writers, checked against a model.
 
-import copy
-import itertools
+A walk goes on until it has seen every outcome that its kind of table can have.
+"""
+
 import os
+import random
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from airflow_etl_craft.errors import DataError
-from tests.resilience.model import Model
+from tests.resilience.model import GONE
 from tests.support.tables import MERGES, Table, counts, day, ordered, run_of
+from tests.support.walks import BESIDE_ANOTHER_WRITER, OUTCOMES, Walk
 
-EXAMPLES = int(os.environ.get("ETL_CRAFT_EXAMPLES", "4"))
-STEPS = 15
+WALKS = int(os.environ.get("ETL_CRAFT_EXAMPLES", "3"))
+FEWEST_STEPS, MOST_STEPS = 20, 1000
+# Unless --thorough, slow Trino takes one short walk.
+FEWEST_ON_TRINO = 10
+WANTED_ON_TRINO = {"inserted", "updated", "deleted", "unchanged", "stale", "retry", "old rerun", "soft delete"}
+OWNERSHIPS = {
+    "column": [{"writer_id": "eu"}, {"writer_id": "EU"}],
+    "where": [{"where": "client = 0"}, {"where": "client > 0"}],
+    "unshared": [None],
+}
 
-keys, clients, days = st.integers(0, 3), st.integers(0, 1), st.integers(1, 5)
-rarely = st.sampled_from([False, False, False, False, True])
-batches = st.dictionaries(st.tuples(keys, st.integers(1, 4)), st.sampled_from(["a", "b", "gone", None]), max_size=6)
 
+class Loads:
+    """Takes a walk's steps on a real table too."""
 
-class Loads(RuleBasedStateMachine):
-    def __init__(self, t, action, is_feed):
-        super().__init__()
-        self.t, self.action, self.is_feed = t, action, is_feed
-        self.done = []
-
-    @initialize(ownership=st.sampled_from(["column", "where", "unshared"]))
-    def set_up(self, ownership):
-        sharing = {
-            "column": [{"writer_id": "eu"}, {"writer_id": "EU"}],
-            "where": [{"where": "client = 0"}, {"where": "client > 0"}],
-            "unshared": [None],
-        }[ownership]
-        self.writers = [(shared, Model(self.action, self.is_feed)) for shared in sharing]
-        self.t.set_up(self.action, self.select([], 0), shared=sharing[0])
+    def __init__(self, t, walk, sharing):
+        self.t, self.walk, self.sharing = t, walk, sharing
+        t.set_up(walk.action, self.select([], 0), shared=sharing[0])
 
     def select(self, rows, client):
-        rows = [(key, val, day(n) if self.is_feed else None, client) for key, val, n in rows]
+        rows = [(key, val, day(n) if self.walk.is_feed else None, client) for key, val, n in rows]
         return self.t.wh.select(rows, id="integer", val="text", seen="instant", client="integer")
 
-    @rule(
-        client=clients,
-        batch=batches,
-        number=days,
-        repeat=rarely,
-        refresh=rarely,
-        stale=rarely,
-        missing=st.booleans(),
-        dry=rarely,
-        checked=rarely,
-    )
-    def load(self, client, batch, number, repeat, refresh, stale, missing, dry, checked):
-        rows = [(key, val, sequence) for (key, sequence), val in batch.items()]
-        if self.action in MERGES and not self.is_feed:
-            rows = list({row[0]: row for row in rows}.values())
-        rows += rows[:repeat]
-        options = {} if self.action == "overwrite" else {"full_refresh": refresh}
-        arguments = {"dry_run": dry, "checks": {"has a value": "val IS NOT NULL"} if checked else None}
-        if self.is_feed:
-            arguments |= {"sequence_column": "seen", "delete_when": "val = 'gone'"}
-        elif self.action in MERGES:
-            options |= {"allow_stale": stale, "delete_missing": missing}
+    def task(self, step):
+        arguments = {**step.options, "shared": self.sharing[step.writer], "dry_run": step.dry_run}
+        if "effective_at" in arguments:
+            arguments["effective_at"] = day(arguments["effective_at"])
+        if "delete_missing" in arguments:
             arguments["max_missing"] = 1
-        fails = checked and any(val is None for _, val, _ in rows)
-        self.perform(
-            self.action, client, rows, number, options | arguments, lambda m: m.load(rows, number, **options), fails
-        )
+        if step.checked:
+            arguments["checks"] = {"has a value": "val IS NOT NULL"}
+        if self.walk.is_feed and not step.deletes:
+            arguments |= {"sequence_column": "seen", "delete_when": f"val = '{GONE}'"}
+        action = "delete" if step.deletes else self.walk.action
+        return self.t.task(action, self.select(step.rows, step.writer), **arguments)
 
-    @precondition(lambda self: not self.is_feed)
-    @rule(client=clients, gone=st.sets(keys), number=days, hard=rarely, stale=rarely, dry=rarely)
-    def delete(self, client, gone, number, hard, stale, dry):
-        hard = hard or self.action not in MERGES
-        rows, arguments = [(key, None, 1) for key in gone], {"hard_delete": hard, "allow_stale": stale, "dry_run": dry}
-        self.perform("delete", client, rows, number, arguments, lambda m: m.delete(gone, number, stale, hard), False)
-
-    @precondition(lambda self: self.done)
-    @rule(back=st.integers(1, 4))
-    def retry_or_clear(self, back):
-        self.perform(*self.done[-min(back, len(self.done))])
-
-    def perform(self, *step):
-        self.done.append(step)
-        action, client, rows, number, arguments, on_model, fails = step
-        client %= len(self.writers)
-        shared, model = self.writers[client]
-        task = self.t.task(action, self.select(rows, client), shared=shared, **arguments)
-        if fails:
+    def take(self, step):
+        expected, size = self.walk.take(step)
+        if step.fails:
             with pytest.raises(DataError, match="checks failed"):
-                run_of(number).execute(task)
+                run_of(step.day).execute(self.task(step))
         else:
-            result = run_of(number).execute(task)
-            model = copy.deepcopy(model) if arguments["dry_run"] else model
-            assert counts(result) == on_model(model)
-            others = sum(len(other.rows) for n, (_, other) in enumerate(self.writers) if n != client)
-            assert (result["source_rows"], result["target_rows"]) == (len(rows), others + len(model.rows))
-        self.compare_rows()
+            result = run_of(step.day).execute(self.task(step))
+            assert (counts(result), result["source_rows"], result["target_rows"]) == (expected, len(step.rows), size)
+        modelled = [self.columns(writer, row) for writer, model in enumerate(self.walk.models) for row in model.rows]
+        names = ", ".join(modelled[0]) if modelled else "id"
+        assert self.t.rows(names) == ordered(tuple(row.values()) for row in modelled), names
 
-    def compare_rows(self):
-        columns = {"client": lambda n, m, row: n, "id": lambda n, m, row: row.key, "val": lambda n, m, row: row.val}
-        if self.action in MERGES:
-            columns["delete_flag"] = lambda n, m, row: "NY"[row.deleted]
-        if self.is_feed:
-            columns["valid_from" if self.action == "scd2" else "seen"] = lambda n, m, row: day(row.sequence)
-        else:
-            columns["pipeline_run_id"] = lambda n, m, row: f"day_{row.day}"
-        if self.action == "scd2" and self.is_feed:
-            columns["valid_to"] = lambda n, m, row: (end := m.ends()[row.key, row.sequence]) and day(end)
-            columns["active_flag"] = lambda n, m, row: "NY"[m.ends()[row.key, row.sequence] is None]
-        elif self.action == "scd2":
-            columns["active_flag"] = lambda n, m, row: "NY"[row.active]
-        expected = [
-            tuple(value(n, model, row) for value in columns.values())
-            for n, (_, model) in enumerate(self.writers)
-            for row in model.rows
-        ]
-        assert self.t.rows(", ".join(columns)) == ordered(expected)
+    def columns(self, writer, row):
+        action, is_feed = self.walk.action, self.walk.is_feed
+        columns = {"client": writer, "id": row.key, "val": row.val, "pipeline_run_id": f"day_{row.day}"}
+        if action in MERGES:
+            columns["delete_flag"] = "NY"[row.deleted]
+        if action == "scd2":
+            columns["active_flag"] = "NY"[row.active]
+        if is_feed:
+            columns["seen"] = day(row.sequence)
+        if is_feed and action == "scd2":
+            columns |= {"valid_from": day(row.sequence), "valid_to": row.ends and day(row.ends)}
+        return columns
+
+
+def walk_until_seen(t, kind, sharing, rng, wanted, fewest):
+    walk = Walk(kind, len(sharing), rng)
+    loads = Loads(t, walk, sharing)
+    wanted = wanted | {BESIDE_ANOTHER_WRITER} if len(sharing) > 1 else wanted
+    while len(walk.steps) < fewest or (wanted - walk.seen and len(walk.steps) < MOST_STEPS):
+        try:
+            loads.take(walk.next_step(wanted))
+        except Exception as error:
+            error.add_note("\n".join([f"The steps on {t.name}, shared as {sharing}:", *map(repr, walk.steps)]))
+            raise
+    assert wanted - walk.seen == set()
 
 
 @pytest.mark.sampled
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize(
-    "kind", ["overwrite", "append", "scd1", pytest.param("scd2", marks=pytest.mark.unsampled), "scd1 feed", "scd2 feed"]
+    "kind", [pytest.param(kind, marks=[pytest.mark.unsampled] * (kind == "scd2")) for kind in OUTCOMES]
 )
 def test_tables_follow_the_model(request, wh, kind):
-    numbers = itertools.count()
-
-    @seed(request.config.getoption("sample_seed") + kind)
-    def machine():
-        return Loads(Table(wh, f"t{next(numbers)}"), kind.split()[0], is_feed="feed" in kind)
-
-    budget = settings(
-        max_examples=max(2, EXAMPLES // 4) if wh.name == "trino" else EXAMPLES,
-        stateful_step_count=STEPS,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate] if wh.name == "trino" else [Phase.generate, Phase.shrink],
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(machine, settings=budget)
-    assert next(numbers) > 1
+    rng = random.Random(request.config.getoption("sample_seed") + kind)
+    ownerships = rng.sample(list(OWNERSHIPS.values()), len(OWNERSHIPS))
+    walks, wanted, fewest = max(WALKS, len(ownerships)), OUTCOMES[kind], FEWEST_STEPS
+    if wh.name == "trino":
+        walks = max(WALKS // 4, len(ownerships))
+        if not request.config.getoption("thorough"):
+            walks, wanted, fewest = 1, wanted & WANTED_ON_TRINO, FEWEST_ON_TRINO
+    for number in range(walks):
+        walk_until_seen(Table(wh, f"t{number}"), kind, ownerships[number % len(ownerships)], rng, wanted, fewest)
