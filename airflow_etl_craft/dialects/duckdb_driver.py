@@ -34,6 +34,7 @@ _MAY_APPEAR_LATER = re.compile(r"(Table|Schema) with name .* does not exist")
 class DuckDBDriver(Driver):
     error = duckdb.Error
     _lock: FileLock | None = None
+    _calls_error = False
 
     def connect(self, control: Control) -> None:
         database = self.hook.get_database()
@@ -94,6 +95,7 @@ class DuckDBDriver(Driver):
             os.link(empty, self.path)
 
     def send(self, sql: str, parameters: Any) -> Reply:
+        self._calls_error = bool(re.search(r"(?i)\berror\s*\(", sql))
         # Not through cursor(), which would be a second connection.
         rows = self.connection.execute(sql, parameters).fetchall()
         reads = sql.startswith(("SELECT", "DESCRIBE", "EXPLAIN"))
@@ -112,6 +114,8 @@ class DuckDBDriver(Driver):
             subject = Subject.SERVER
         elif isinstance(error, _ABOUT_THE_STATEMENT) or "prepared statement parameters" in message:
             subject = Subject.STATEMENT
+        elif isinstance(error, duckdb.InvalidInputException) and self._calls_error:
+            subject = Subject.RAISED
         else:
             subject = Subject.DATA
         return Failure(type(error).__name__, message, subject)

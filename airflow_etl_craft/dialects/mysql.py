@@ -325,8 +325,8 @@ class MySQL(Dialect):
 
     def extend(self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]) -> None:
         """DDL cannot be rolled back here, so try the rights first, and make the changes in one statement."""
-        name, first = self.spell(table.name), self.values.quote(table.columns[0].name)
-        self.session.quiet(f"UPDATE {name} SET {first} = DEFAULT WHERE {NO_ROW}", "Try the right to update")
+        name, first = self.spell(table.name), self.values.quote(next(c.name for c in table.columns if not c.computed))
+        self.session.quiet(f"UPDATE {name} SET {first} = {first} WHERE {NO_ROW}", "Try the right to update")
         changes = [f"ADD COLUMN {self.define(column)}" for column in columns]
         row_id = table.get(audit.ROW_ID)
         needs_row_ids = not (row_id and self.generates_row_ids(table))

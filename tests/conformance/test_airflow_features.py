@@ -7,6 +7,7 @@ import pytest
 from airflow.sdk import DAG, task
 
 from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.operators import CreateTableOperator
 from tests.support.servers import ROOT
 from tests.support.tables import counts, run_of
 
@@ -112,3 +113,20 @@ def test_the_feed_example(wh):
     versions = wh.sql(f"SELECT city, valid_from, valid_to FROM {wh.schema}.customer_history ORDER BY valid_from")
     months = [(city, starts.month, ends.month) for city, starts, ends in versions]
     assert months == [("Lisbon", 1, 2), ("Porto", 2, 3), ("Cairo", 3, 4), (None, 4, 4)]
+
+
+@pytest.mark.only("duckdb")
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_runs_params_do_not_stay_for_the_next(t, wh, mapped):
+    select = "SELECT {{ params.of_dag }} AS id, '{{ params.of_task }}' AS val"
+    with DAG("dag", params={"of_dag": 1}):
+        given = {"task_id": "create", "conn_id": wh.conn_id, "table": t.name, "params": {"of_task": "default"}}
+        task = (
+            CreateTableOperator.partial(**given).expand(sql=[select])
+            if mapped
+            else CreateTableOperator(sql=select, **given)
+        )
+    run_of(1, params={"of_dag": 2, "of_task": "given"}).execute(task)
+    assert t.rows() == [(2, "given")]
+    run_of(2).execute(task)
+    assert t.rows() == [(1, "default")]

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from airflow_etl_craft.errors import DataError, DefinitionError, LoadError
-from tests.support.tables import LOADERS, MERGES, Table
+from tests.support.tables import LOADERS, MERGES, Table, run_of
 
 every_loader = pytest.mark.parametrize("action", LOADERS)
 
@@ -131,3 +131,108 @@ def test_times_convert_in_utc_whatever_the_session(t, wh):
     row = (NOON, NOON.replace(tzinfo=UTC), date(2027, 1, 4))
     t.load("append", wh.select([row], a="timestamp", b="instant", c="date"), **wh.in_tokyo())
     assert t.rows("a, b, c") == [(row[1], row[1], row[1].replace(hour=0))]
+
+
+# name: (the column's type, text that it cannot hold exactly, text that it can, and that as it is stored)
+TEXT_CONVERSIONS = {
+    "leading zero": ("integer", "01234", "1234", 1234),
+    "many decimals": ("decimal(5,2)", "1.2500000000000000000000000000000001", "1.250", Decimal("1.25")),
+    "many digits": ("double", "9007199254740993", "0.1", 0.1),
+    "offset": ("timestamp", "2027-01-04 17:00:00+05:00", "2027-01-04 12:00:00", NOON.replace(tzinfo=UTC)),
+    "nanoseconds": ("instant", "2027-01-04 12:00:00.0000001", "2027-01-04 12:00:00", NOON.replace(tzinfo=UTC)),
+    "time of day": ("date", "2027-01-04 12:00:00", "2027-01-04", NOON.date()),
+}
+
+
+@pytest.mark.parametrize("case", TEXT_CONVERSIONS)
+def test_text_converts_exactly_and_in_utc(t, wh, case):
+    stored_type, misfit, fitting, stored = TEXT_CONVERSIONS[case]
+    t.define("append", f"id integer, val {wh.type(stored_type)}")
+    with t.refuses("column 'val' is", DataError):
+        t.load("append", [(1, misfit)], **wh.in_tokyo())
+    t.load("append", [(1, fitting)], **wh.in_tokyo())
+    assert t.rows() == [(1, stored)]
+
+
+@pytest.mark.only("duckdb", "postgres", "mysql")
+def test_a_json_number_is_not_rounded(t, wh):
+    t.define("append", "id integer, val decimal(5,2)")
+    select = f"SELECT 1 AS id, CAST('{{}}' AS {'jsonb' if wh.name == 'postgres' else 'json'}) AS val"
+    with t.refuses("column 'val' is", DataError):
+        t.load("append", select.format("1.239"))
+    t.load("append", select.format("1.23"))
+    assert t.rows() == [(1, Decimal("1.23"))]
+
+
+@pytest.mark.parametrize("action", ["scd1", "delete"])
+def test_a_text_key_meets_only_the_number_that_is_written_that_way(t, wh, action):
+    t.start("scd1", [(1234, "a")])
+    for key in ("01234", "1234.0", "+1234", " 1234"):
+        with t.refuses("column 'id' is", DataError):
+            t.load(action, wh.select([(key, "b")], id="text", val="text"))
+    t.load(action, wh.select([("1234", "b")], id="text", val="text"))
+    assert t.live("scd1") == [(1234, "b")] * (action == "scd1")
+
+
+@pytest.mark.only("mysql", "mariadb")
+@pytest.mark.parametrize(
+    ("stored_type", "bent", "kept"), [("char(5)", "a ", "a"), ("enum('active')", "Active", "active")]
+)
+@pytest.mark.parametrize("key", ["id", "val"])
+def test_text_that_a_column_would_alter_is_refused(t, stored_type, bent, kept, key):
+    t.define("scd2", f"id integer, val {stored_type}", key)
+    with t.refuses("column 'val' is", DataError):
+        t.load("scd2", [(1, bent)], merge_key=key)
+    for _ in range(3):
+        t.load("scd2", [(1, kept)], merge_key=key)
+    assert t.rows() == [(1, kept)]
+
+
+def test_names_that_differ_only_in_case_are_both_kept_or_refused(t, wh):
+    select = wh.select([("upper", "lower")], Name="text", name="text")
+    if wh.name == "postgres":
+        t.load("create", select)
+        assert t.rows('"Name", name') == [("upper", "lower")]
+    else:
+        with pytest.raises(DefinitionError, match=r"(?i)twice|duplicate"):
+            t.load("create", select)
+
+
+def test_the_names_of_our_scratch_columns_are_refused(t):
+    with pytest.raises(DefinitionError, match="returns '_etl_verdict'"):
+        t.set_up("scd1", "SELECT 1 AS id, 0 AS _etl_verdict")
+
+
+def test_a_tables_own_update_date_is_not_taken_over(t, wh):
+    t.start("append", wh.select([(1, NOON)], id="integer", update_date="instant"))
+    with t.refuses("has its own 'update_date', which loads would overwrite", DefinitionError):
+        t.load("overwrite", "SELECT 1 AS id")
+
+
+@pytest.mark.needs("column_defaults")
+@every_loader
+def test_a_select_may_bring_a_column_that_the_table_computes(t, wh, action):
+    stored = "" if wh.name == "duckdb" else "STORED"
+    t.define(action, f"id integer, val integer, twice integer GENERATED ALWAYS AS (val * 2) {stored}")
+    for val in (1, 2):
+        t.load(action, f"SELECT 1 AS id, {val} AS val, {val * 2} AS twice", run_of(1))
+    assert t.live(action, "id, val, twice") == [(1, 2, 4)]
+    with t.refuses("computes 'twice' itself, and the SELECT has another value in 1 row", DataError):
+        t.load(action, "SELECT 1 AS id, 3 AS val, 7 AS twice")
+
+
+@pytest.mark.only("postgres", "mysql", "mariadb")
+def test_a_select_may_bring_the_values_of_an_identity_column(t, wh):
+    counter = "GENERATED ALWAYS AS IDENTITY" if wh.name == "postgres" else "AUTO_INCREMENT"
+    t.define("scd1", f"id integer {counter} PRIMARY KEY, val varchar(9)")
+    for val in "ab":
+        t.load("scd1", [(0, val), (7, val)])
+    assert t.rows() == [(0, "b"), (7, "b")]
+
+
+@pytest.mark.only("mysql", "mariadb")
+def test_an_invisible_column_is_compared(t):
+    t.define("scd2", "id integer, val varchar(9) INVISIBLE")
+    for val in "aab":
+        t.load("scd2", [(1, val)])
+    assert t.history() == [(1, "a", "NN"), (1, "b", "YN")]

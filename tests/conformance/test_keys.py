@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from airflow_etl_craft.errors import DataError
+from airflow_etl_craft.errors import DataError, DefinitionError
 from tests.support.tables import MERGES, counts
 
 both_merges = pytest.mark.parametrize("merge", MERGES)
@@ -140,4 +140,40 @@ def test_a_snapshot_large_enough_for_the_bulk_plans(t, wh, merge, load):
 def test_a_delete_may_select_everything_from_the_table(t, merge, hard_delete):
     t.start(merge, [(1, "a"), (2, "b")])
     assert counts(t.load("delete", f"SELECT * FROM {t.name} WHERE id = 1", hard_delete=hard_delete)) == {"deleted": 1}
+    assert t.live(merge) == [(2, "b")]
+
+
+@both_merges
+def test_keys_that_share_a_long_start_stay_apart(t, wh, merge, load, stored):
+    def select(*rows):
+        return " UNION ALL ".join(f"SELECT '{'x' * 1100}{end}' AS id, {val} AS val" for end, val in rows)
+
+    t.set_up(merge, select(("a", 1)))
+    if stored:
+        load(select(("a", 1)))
+    load(select(("a", 1), ("b", 2), ("a", 3), ("b", 4)), dedupe_order="val DESC")
+    assert t.live(merge, "val") == [(3,), (4,)]
+
+
+@pytest.mark.only("mysql", "mariadb")
+def test_an_order_that_the_server_would_cut_short_is_refused(t):
+    select = " UNION ALL ".join(f"SELECT 1 AS id, '{'x' * 1100}{end}' AS val" for end in "ab")
+    t.set_up("scd1", select)
+    with t.refuses("share the first 250 characters of 'val'", DataError):
+        t.load("scd1", select, dedupe_order="val DESC")
+
+
+@both_merges
+def test_a_misspelt_dedupe_order_fails_before_any_key_repeats(t, merge, load, stored):
+    t.start(merge, [(1, "a")][:stored])
+    with t.refuses("dedupe_order.*vla", DefinitionError):
+        load([(1, "b")], dedupe_order="vla DESC")
+
+
+@both_merges
+@pytest.mark.parametrize("hard_delete", [False, True])
+def test_a_delete_may_go_by_an_audit_column(t, merge, hard_delete):
+    t.start(merge, [(1, "a")], dag="mistaken")
+    t.load(merge, [(2, "b")])
+    t.load("delete", "SELECT 'mistaken' AS pipeline_id", merge_key="pipeline_id", hard_delete=hard_delete)
     assert t.live(merge) == [(2, "b")]

@@ -4,14 +4,19 @@ import hashlib
 import os
 import re
 import shutil
+from unittest import mock
 
 import pytest
+from airflow.sdk import BaseHook
 
+from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import DefinitionError, LoadError
+from airflow_etl_craft.session import Control
 from tests.support import servers
 from tests.support.tables import Table, counts, run_of
 
 postgres, trino = pytest.mark.only("postgres"), pytest.mark.only("trino")
+mysql = pytest.mark.only("mysql", "mariadb")
 
 
 @postgres
@@ -140,6 +145,93 @@ def test_a_duckdb_file_can_be_renamed(t, wh, tmp_path):
     t.load("scd2", [(1, "b"), (2, "c")], table=t.name.upper())
     wh.sql(f"INSERT INTO {t.name} (id) VALUES (3)")
     assert t.rows("row_id") == [(1,), (2,), (3,), (4,)]
+
+
+@postgres
+def test_postgres_loads_a_sql_ascii_database(t, wh):
+    with wh.cursor() as cursor:
+        cursor.connection.autocommit = True
+        cursor.execute(f"CREATE DATABASE {wh.schema} ENCODING 'SQL_ASCII' TEMPLATE template0")
+    wh.register(wh.conn_id, {**wh.connection, "schema": wh.schema})
+    t.start("scd1", [(1, "a")])
+    t.load("scd1", [(1, "Zoë")])
+    assert t.rows("hash_key") == [(hashlib.md5(";val=Zoë".encode()).hexdigest().encode(),)]
+
+
+@mysql
+@pytest.mark.parametrize("action", ["create", "append", "scd2"])
+@pytest.mark.parametrize(
+    "select",
+    [
+        "SELECT id, DATE '2027-01-01' AS val, COUNT(*) AS n FROM {} GROUP BY id",
+        "SELECT DISTINCT id, NOW() AS val FROM {}",
+        "SELECT id, NOW() AS val FROM {} LIMIT 5",
+    ],
+    ids=["group by", "distinct", "limit"],
+)
+def test_mysql_loads_a_constant_date(t, wh, action, select):
+    source = Table(wh, "source")
+    source.load("create", [(1, "a")])
+    t.start(action, select.format(source.name), checks={"which stages the SELECT": "id > 0"})
+    t.load(action, select.format(source.name))
+    assert t.live(action, "DISTINCT id, val IS NOT NULL") == [(1, 1)]
+
+
+@mysql
+@pytest.mark.parametrize("widths", [[20] * 30 + [4000] * 2, [7] * 150, [16_000]], ids=["mixed", "many", "one"])
+@pytest.mark.parametrize("action", ["create", "scd2"])
+def test_mysql_fits_wide_text_into_a_row(t, wh, action, widths):
+    source = Table(wh, "source").name
+    wh.create_schema()
+    wh.sql(
+        f"CREATE TABLE {source} (id integer, {', '.join(f'c{n} varchar({w})' for n, w in enumerate(widths))})",
+        f"INSERT INTO {source} VALUES (1, {', '.join(f'REPEAT(0, {width})' for width in widths)})",
+    )
+    t.start(action, f"SELECT * FROM {source}")
+    wh.sql(f"UPDATE {source} SET c0 = 'changed'")
+    t.load(action, f"SELECT * FROM {source}")
+    assert t.live(action, f"c0, LENGTH(c{len(widths) - 1})") == [("changed", widths[-1] if widths[1:] else 7)]
+
+
+def rows_examined(wh, load):
+    """Count the rows that MariaDB's joins look at during a load, which says more than a stopwatch."""
+    seen = []
+
+    def count(driver, sql, parameters):
+        if sql == "COMMIT":
+            seen.extend(int(n) for _, n in send(driver, "SHOW SESSION STATUS LIKE 'Handler_read%'", None).rows)
+        return send(driver, sql, parameters)
+
+    driver = dialect_for("mysql").driver
+    send = driver.send
+    with mock.patch.object(driver, "send", count):
+        load()
+    return sum(seen)
+
+
+@mysql
+def test_mysql_work_grows_in_step_with_a_keys_versions(wh):
+    def cost(versions):
+        digits = f"({wh.select([(n,) for n in range(20)], n='integer')})"
+        select = (
+            "SELECT id.n AS id, {0} AS val, TIMESTAMP '2027-01-01 00:00:00' + INTERVAL 2 * (20 * a.n + b.n) + {0} "
+            f"SECOND AS seen FROM {digits} AS id, {digits} AS a, {digits} AS b "
+            f"WHERE id.n < 4 AND 20 * a.n + b.n < {versions}"
+        )
+        t = Table(wh, f"t{versions}")
+        t.start("scd2", select.format(0), sequence_column="seen")
+        both = f"{select.format(0)} UNION ALL {select.format(1)}"
+        return rows_examined(wh, lambda: t.load("scd2", both, sequence_column="seen"))
+
+    assert cost(250) < 15 * cost(25)
+
+
+@pytest.mark.only("duckdb")
+def test_a_duckdb_assets_uri_does_not_depend_on_the_working_folder(wh, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    hook = BaseHook.get_connection(wh.register(wh.conn_id, {"conn_type": "duckdb", "host": "~/w.duckdb"})).get_hook()
+    with dialect_for("duckdb").connect(hook, Control()) as db:
+        assert db.address() == f"duckdb://{tmp_path}/w.duckdb"
 
 
 @pytest.mark.only("mysql")

@@ -9,7 +9,7 @@ import pytest
 
 from airflow_etl_craft.errors import LockTimeoutError, WarehouseError
 from tests.support.processes import FORK, in_parallel
-from tests.support.tables import MERGES, run_of
+from tests.support.tables import MERGES, Table, run_of
 
 
 @pytest.mark.parametrize("before", [[], [(1, "A")]])
@@ -56,6 +56,12 @@ def test_two_creates_at_once_both_end_well(t, wh):
         in_parallel(*(partial(t.load, "create", [(n, "a"), (n, "b")], run_of(n)) for n in (1, 2)))
         assert t.rows() in ([(1, "a"), (1, "b")], [(2, "a"), (2, "b")])
         assert wh.tables() == ["t"]
+
+
+def test_parallel_creates_in_a_new_schema_all_end_well(wh):
+    slow = wh.slow(wh.select([(1, "a")]), 1) if wh.name == "postgres" else [(1, "a")]
+    in_parallel(*(partial(Table(wh, name).load, "create", slow) for name in "abc"))
+    assert wh.tables() == ["a", "b", "c"]
 
 
 def test_two_writers_load_one_key_at_once(t):
@@ -182,7 +188,7 @@ def test_a_new_duckdb_file_is_never_seen_half_made(t, wh):
         file.unlink(missing_ok=True)
         size, _ = in_parallel(first_size, partial(t.load, "create", [(1, "a")]))
         assert size >= 3 * 4096, "a rival would have found a file without DuckDB's three headers"
-    assert [path.name for path in file.parent.iterdir()] == [file.name]
+    assert sorted(path.name for path in file.parent.iterdir()) == [file.name, f"{file.name}.etl-craft.lock"]
 
 
 @pytest.mark.only("mysql", "mariadb")
