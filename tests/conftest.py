@@ -2,12 +2,12 @@
 
 import json
 import os
+import random
 import re
 import secrets
 import shutil
 import subprocess
 import tempfile
-import zlib
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -102,7 +102,7 @@ def _is_chosen(config, item):
     if config.getoption("thorough") or item.get_closest_marker("only") or item.get_closest_marker("unsampled"):
         return True
     if warehouse == "trino" or (warehouse in SAMPLES and item.get_closest_marker("sampled")):
-        return zlib.crc32(f"{config.getoption('sample_seed')} {item.name}".encode()) % SAMPLES[warehouse] == 0
+        return random.Random(f"{config.getoption('sample_seed')} {item.name}").randrange(SAMPLES[warehouse]) == 0
     return True
 
 
