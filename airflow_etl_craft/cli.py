@@ -50,7 +50,7 @@ def adopt(args: argparse.Namespace) -> None:
     from airflow_etl_craft.actions.base import Job
     from airflow_etl_craft.dialects import dialect_for
     from airflow_etl_craft.errors import LoadError, naming
-    from airflow_etl_craft.operators import arguments
+    from airflow_etl_craft.operators import SqlActionOperator, arguments
     from airflow_etl_craft.operators.sharing import owning
     from airflow_etl_craft.ownership import Ownership
     from airflow_etl_craft.session import Control
@@ -65,7 +65,8 @@ def adopt(args: argparse.Namespace) -> None:
             options = arguments.shared(given) if args.shared or given else None
             connection = BaseHook.get_connection(args.conn_id)
             dialect = dialect_for(connection.conn_type, args.database)
-            hook = connection.get_hook(hook_params={"database": args.database, "schema": args.database})
+            chosen = dict.fromkeys(("database", "schema"), args.database) if args.database else {}
+            hook = SqlActionOperator.get_hook(args.conn_id, chosen)
             with dialect.connect(hook, Control(_printing_log(args.dry_run), args.dry_run)) as db:
                 owner = owning(db, options) if options else Ownership()  # type: ignore[arg-type]
                 run = audit.TaskRun(audit.ADOPTED, "adopt", audit.ADOPTED, audit.load_time())

@@ -52,6 +52,7 @@ class Column:
     computed: bool = False  # then `default` is its expression
     comment: str | None = None
     required: bool = False  # NOT NULL
+    invisible: bool = False  # to SELECT *
 
 
 @dataclass(frozen=True)

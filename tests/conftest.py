@@ -38,6 +38,7 @@ os.environ["AIRFLOW_HOME"] = str(FOLDER / "airflow")
 
 from airflow_etl_craft.dialects import dialect_for  # noqa: E402
 from tests.support.tables import Table  # noqa: E402
+from tests.support.type_samples import SAMPLES as TYPE_SAMPLES  # noqa: E402
 from tests.support.warehouses import CAPABILITIES, KINDS, KINDS_UNDER_SETTINGS, MariaDBRequiringKeys  # noqa: E402
 
 # Unless --thorough, these run one in so many of the tests marked `sampled`; Trino, of all tests.
@@ -80,7 +81,11 @@ def pytest_generate_tests(metafunc):
         if test.path.parent.name == "conformance" or test.get_closest_marker("every_setting"):
             fit = [other for other, what in settings.SETTINGS.get(name, {}).items() if test.name not in what.unfit]
             places += [pytest.param(name, other, id=f"{name}+{other}") for other in fit]
-    metafunc.parametrize(("warehouse_name", "setting"), places)
+    if "type_" not in metafunc.fixturenames:
+        metafunc.parametrize(("warehouse_name", "setting"), places)
+        return
+    typed = [pytest.param(*p.values, of, id=f"{p.id}-{of}") for p in places for of in TYPE_SAMPLES[p.values[0]]]
+    metafunc.parametrize(("warehouse_name", "setting", "type_"), typed)
 
 
 def pytest_collection_modifyitems(config, items):

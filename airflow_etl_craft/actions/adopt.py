@@ -101,7 +101,7 @@ class Adopt(Action):
             )
 
     def _hash(self, target: Target, key: list[Column]) -> str:
-        return row_hash(self.values, [column for column in target.business_columns if column not in key])
+        return row_hash(self.values, [c for c in target.business_columns if c not in key and not c.invisible])
 
     def _fill(self, target: Target, wanted: list[Column], key: list[Column]) -> int | None:
         """Fill the gaps only, so that a second run changes nothing and finishes an interrupted one."""

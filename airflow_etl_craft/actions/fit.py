@@ -38,7 +38,9 @@ class Fit:
         pairs = {match or added[column]: column for column, match in found.items()}
         if len(pairs) < len(found):
             raise DefinitionError("two of the SELECT's columns differ only in letter case. Rename one.")
-        if complete and (absent := [c.name for c in existing if c not in pairs and c.default is None]):
+        if complete and (
+            absent := [c.name for c in existing if c not in pairs and c.default is None and not c.invisible]
+        ):
             raise DefinitionError(
                 f"the SELECT lacks {listed(absent)}, which the table has with no default. "
                 "Select them, as NULL if need be, or drop them from the table."

@@ -45,6 +45,12 @@ class DuckDBValues(Values):
             return self.plain_text(value, of)
         return value
 
+    def sort_keys(self, value: str, of: SqlType) -> list[str]:
+        native, *exact = super().sort_keys(value, of)
+        if exact and of.kind is Kind.OTHER and of.sql != "INTERVAL":  # > and ORDER BY may disagree on nested values
+            native = f"CASE WHEN {value} IS NOT NULL THEN create_sort_key({value}, 'ASC NULLS LAST') END"
+        return [native, *exact]
+
     def same_key(self, left: str, right: str, of: SqlType) -> str:
         equals = "IS NOT DISTINCT FROM" if _HOLDS_SEVERAL_TYPES.search(of.sql) else "="
         return f"{self.exact(left, of)} {equals} {self.exact(right, of)}"

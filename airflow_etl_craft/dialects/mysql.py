@@ -28,6 +28,7 @@ _DUPLICATE_COLUMN = "1060"
 _MOST_SHARERS = 32  # writers of one table that can run at once; more wait
 _ROWS_WORTH_HASHING = 1000
 _FENCE_BYTES = 256 * 2**20  # held in memory, within the server's own limit for all sessions
+_JOIN_BYTES = 32 * 2**20
 _SCRATCH_KEY = "_etl_craft_key"
 _DEMANDS_FOR_A_KEY = "'sql_generate_invisible_primary_key', 'sql_require_primary_key', 'innodb_force_primary_key'"
 
@@ -166,10 +167,9 @@ class MySQL(Dialect):
                 value.decode() if isinstance(value, bytes) else value for value in row
             )
             computed = bool(re.search("(VIRTUAL|STORED) GENERATED", extra))
-            # SELECT * never returns an invisible column, so the table must expect to do without it.
-            filled = extra if computed or re.search("auto_increment|on update|INVISIBLE", extra) else default
+            filled = extra if computed or re.search("auto_increment|on update", extra) else default
             of = self.values.type(type_, collation)
-            columns.append(Column(name, of, filled, computed, comment or None, required=nullable == "NO"))
+            columns.append(Column(name, of, filled, computed, comment or None, nullable == "NO", "INVISIBLE" in extra))
         return tuple(columns)
 
     def describe_select(self, relation: str) -> list[Column]:
@@ -278,13 +278,21 @@ class MySQL(Dialect):
         return f"({query}\nLIMIT 18446744073709551615)"
 
     def join_hint(self, table: Table, lookups: int) -> str:
-        """MySQL takes an index whenever there is one, though a hash join of a snapshot is twice as quick."""
-        if lookups < _ROWS_WORTH_HASHING or self._is_mariadb or self._version < [8, 0, 20]:
+        """The planner takes an index whenever there is one, though a hash join of a snapshot is quicker.
+
+        It is far quicker for a feed, where the index finds every version of a key for each row.
+        """
+        if lookups < _ROWS_WORTH_HASHING or self._version < [8, 0, 20]:
             return ""
         [(most_rows,)] = self.session.quiet(f"SELECT MAX(row_id) - MIN(row_id) FROM {self.spell(table.name)}").rows
         if (most_rows or 0) > 2 * lookups:
             return ""
-        self.session.quiet("SET SESSION optimizer_switch = 'block_nested_loop=on', join_buffer_size = 32 * 1024 * 1024")
+        if self._is_mariadb:
+            self.session.quiet(f"SET SESSION join_buffer_space_limit = {_JOIN_BYTES}, join_buffer_size = {_JOIN_BYTES}")
+        else:
+            self.session.quiet(
+                f"SET SESSION optimizer_switch = 'block_nested_loop=on', join_buffer_size = {_JOIN_BYTES}"
+            )
         return " USE INDEX ()"
 
     def widened(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:

@@ -17,7 +17,7 @@ from airflow_etl_craft.schema import POINTS_IN_TIME, Kind, SqlType
 _SIZES = ("tiny", "", "medium", "long")
 _INTEGER_BYTES = {"tiny": 1, "small": 2, "medium": 3, "": 4, "big": 8}
 _CASTS_BY_ITS_NAME = re.compile(r"date|json|time(\(\d\))?|uuid|inet[46]")
-_HELD_AS_BYTES = re.compile("geom|point|linestring|polygon|multi|vector")
+HELD_AS_BYTES = re.compile("geom|point|linestring|polygon|multi|vector")
 _LABEL = re.compile(r"'(?:[^']|'')*'")
 
 
@@ -149,7 +149,7 @@ class MySQLValues(Values):
         # Grouping may sort, and a sort reads only the start of a long value.
         is_long = of.kind in (Kind.TEXT, Kind.BINARY, Kind.JSON) and (of.size or math.inf) > 255
         exact = self.exact(value, of)
-        return f"SHA2({exact}, 256)" if is_long or _HELD_AS_BYTES.match(of.sql) else exact
+        return f"SHA2({exact}, 256)" if is_long or HELD_AS_BYTES.match(of.sql) else exact
 
     def sort_keys(self, value: str, of: SqlType) -> list[str]:
         # Such a column sorts by its labels' places, but compares as text.
@@ -174,7 +174,7 @@ class MySQLValues(Values):
                 return self.without_trailing_zeros(clock) if of.scale else clock
             case Kind.FLOAT:
                 return f"CAST({value} AS DOUBLE)"  # a FLOAT would show six digits only
-            case Kind.BINARY | Kind.OTHER if of.kind is Kind.BINARY or _HELD_AS_BYTES.match(of.sql):
+            case Kind.BINARY | Kind.OTHER if of.kind is Kind.BINARY or HELD_AS_BYTES.match(of.sql):
                 return f"LOWER(HEX({value}))"
             case Kind.TEXT | Kind.JSON | Kind.OTHER:
                 return self.plain_text(number, of)

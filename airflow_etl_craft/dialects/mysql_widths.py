@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from airflow_etl_craft.dialects.mysql_values import MySQLValues, has_labels
+from airflow_etl_craft.dialects.mysql_values import HELD_AS_BYTES, MySQLValues, has_labels
 from airflow_etl_craft.schema import Column, Kind
 
 _ROW_BYTES = 65_535 - 1_000  # less room for row_id, and for the columns that scratch tables add
@@ -14,6 +15,7 @@ _OTHER_COLUMN_BYTES = 32  # no number, time or pointer to a long value takes mor
 _WIDTHS = (255, 128, 64)  # below 64 characters a column must stay in its page, where there is less room still
 _INDEX_CHARACTERS = 700  # InnoDB indexes 3072 bytes, and a character may take four
 _MOST_INDEX_PARTS = 16
+_CANNOT_BE_INDEXED = re.compile(f"json|{HELD_AS_BYTES.pattern}")
 
 
 def widened(columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
@@ -41,9 +43,10 @@ def within_a_row(columns: Sequence[Column], beside: Sequence[Column]) -> list[Co
 
 def index_parts(columns: Sequence[Column]) -> list[tuple[Column, int | None]]:
     """Choose the columns that an index can hold, each with the length of its prefix if it needs one."""
-    usable = [column for column in columns if column.type.kind is not Kind.JSON][:_MOST_INDEX_PARTS]
+    usable = [column for column in columns if not _CANNOT_BE_INDEXED.match(column.type.sql)][:_MOST_INDEX_PARTS]
     long = [c for c in usable if c.type.kind in (Kind.TEXT, Kind.BINARY) and not has_labels(c.type.sql)]
-    room = min(255, _INDEX_CHARACTERS // max(1, len(long)))
+    longest = 63 if any(column.type.sql == "tinytext" for column in long) else 255
+    room = min(longest, _INDEX_CHARACTERS // max(1, len(long)))
     return [(c, room if c in long and (c.type.size or math.inf) > room else None) for c in usable]
 
 

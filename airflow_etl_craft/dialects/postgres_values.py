@@ -50,6 +50,13 @@ class PostgresValues(Values):
             return self.plain_text(value, of)
         return value
 
+    def sort_keys(self, value: str, of: SqlType) -> list[str]:
+        native, *exact = super().sort_keys(value, of)
+        if exact and of.kind is Kind.OTHER and not of.sql.endswith("]"):
+            # In an array, > agrees with ORDER BY for every type, and a composite of NULLs is not taken for NULL.
+            native = f"CASE WHEN {exact[0]} IS NOT NULL THEN ARRAY[{value}] END"
+        return [native, *exact]
+
     def canonical(self, value: str, of: SqlType) -> str:
         if of.sql.endswith("with time zone[]") and of.sql.startswith("timestamp"):
             in_utc = self.as_text(f"ARRAY(SELECT {self.utc_clock('item')} FROM unnest({value}) AS item)")

@@ -118,6 +118,8 @@ class Values(ABC):
             return source.kind in WRITTEN_IN_FULL and source.sql != "bpchar"
         if to.sql.startswith(("varchar(", "character varying(")) and to.kind is Kind.TEXT:
             return source.kind is Kind.TEXT and _within(source.size, to.size)
+        if to.kind in (Kind.TIMESTAMP, Kind.INSTANT):
+            return source.kind is to.kind and self.fraction_digits(source) <= self.fraction_digits(to)
         if to.kind is Kind.INTEGER:
             return source.kind is Kind.INTEGER and to.size is not None and _within(source.size, to.size)
         if to.kind is Kind.DECIMAL and "unsigned" not in to.sql:

@@ -1,4 +1,7 @@
-"""Every type that a column can have, and every pair of them: exact, or refused."""
+"""Every type that a column can have, and every pair of them: exact, or refused.
+
+A test that takes `type_` runs for each of its warehouse's types.
+"""
 
 import itertools
 import random
@@ -13,15 +16,8 @@ from tests.support.tables import Table, counts
 from tests.support.type_samples import POSTGRES_OWN_TYPES, SAMPLES
 
 STAGED = {"checks": {"which stages the SELECT": "1 = 1"}}
-# Unless --thorough, each warehouse tries so many conversions, and Trino a few of its types.
+# Unless --thorough, each warehouse tries so many conversions.
 CONVERSIONS_SAMPLED = {"trino": 8, "duckdb": 150, "postgres": 150, "mysql": 150, "mariadb": 150}
-TRINO_TYPES_SAMPLED = 2
-
-
-def each_type(test):
-    """Make a test for each type of each warehouse."""
-    pairs = [pytest.param(name, type_, id=f"{name}-{type_}") for name, types in SAMPLES.items() for type_ in types]
-    return pytest.mark.parametrize(("warehouse_name", "type_"), pairs)(test)
 
 
 class Samples:
@@ -85,12 +81,16 @@ def test_the_samples_cover_the_catalog(wh):
     assert {name for (name,) in wh.sql(query) if not re.fullmatch(not_for_columns, name)} <= covered
 
 
-@each_type
-@pytest.mark.parametrize("route", [{}, STAGED], ids=["straight", "staged"])
-def test_values_load_exactly_and_every_change_is_seen(t, wh, type_, route):
-    if route and wh.name not in ("duckdb", "postgres"):
-        pytest.skip("this warehouse always stages")
+@pytest.mark.sampled
+def test_values_load_exactly_and_every_change_is_seen(wh, type_):
     samples = Samples(wh, type_)
+    every_change_is_seen(Table(wh, "straight"), samples, {})
+    if wh.name in ("duckdb", "postgres"):  # the others always stage
+        every_change_is_seen(Table(wh, "staged"), samples, STAGED)
+
+
+def every_change_is_seen(t, samples, route):
+    wh, type_ = t.wh, samples.type
     size = min(6, len(samples.texts))
     compared = {"merge_compare_columns": "val", **route}
     t.start("scd2", samples.pairs("one"), **compared)
@@ -102,7 +102,7 @@ def test_values_load_exactly_and_every_change_is_seen(t, wh, type_, route):
         t.load("scd2", f"SELECT 0 AS id, 0 AS n, val FROM {samples.name} WHERE n < 2", **route)
 
 
-@each_type
+@pytest.mark.sampled
 def test_different_values_are_different_keys(t, wh, type_):
     samples = Samples(wh, type_)
     select, size = f"SELECT n, val FROM {samples.name}", len(samples.texts)
@@ -120,17 +120,19 @@ def test_different_values_are_different_keys(t, wh, type_):
     assert texts(wh, t.name, type_) == {n: text for n, text in samples.texts.items() if n != 1}
 
 
-@each_type
+@pytest.mark.sampled
 def test_a_sequence_sorts_as_the_warehouse_sorts_it(t, wh, type_):
     samples = Samples(wh, type_)
-    ranking = f"SELECT n, DENSE_RANK() OVER (ORDER BY val) FROM {samples.name} WHERE n < 6"
+    ranking = f"SELECT n, DENSE_RANK() OVER (ORDER BY val) FROM {samples.name} WHERE n < 6 AND NOT val > val"
+    at_once = Table(wh, "at_once")
+    for table in (t, at_once):
+        table.set_up("scd1", samples.pairs("one"))
     try:
         rank = dict(wh.sql(ranking))
     except Exception:
         with pytest.raises(LoadError):
             t.start("scd1", f"{samples.pairs('one')} UNION ALL {samples.pairs('other')}", sequence_column="val")
         return
-    at_once = Table(wh, "at_once")
     at_once.start("scd1", f"{samples.pairs('one')} UNION ALL {samples.pairs('other')}", sequence_column="val")
     for batch in ("one", "other"):
         t.start("scd1", samples.pairs(batch), sequence_column="val")
