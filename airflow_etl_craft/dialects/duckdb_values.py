@@ -47,7 +47,7 @@ class DuckDBValues(Values):
 
     def sort_keys(self, value: str, of: SqlType) -> list[str]:
         native, *exact = super().sort_keys(value, of)
-        if exact and of.kind is Kind.OTHER and of.sql != "INTERVAL":  # > and ORDER BY may disagree on nested values
+        if exact and of.sql.endswith((")", "]")):  # > and ORDER BY may disagree on nested values
             native = f"CASE WHEN {value} IS NOT NULL THEN create_sort_key({value}, 'ASC NULLS LAST') END"
         return [native, *exact]
 

@@ -113,7 +113,7 @@ def test_different_values_are_different_keys(t, wh, type_):
         with pytest.raises(Exception, match="no default operator class"):
             wh.sql(f"CREATE INDEX ON {samples.name} (val)")
         return
-    repeated = f"{select} UNION ALL {select} WHERE n = 1"
+    repeated = f"{select}, (SELECT 0 AS copy UNION ALL SELECT 1) AS copies WHERE copy = 0 OR n = 1"
     assert counts(t.load("scd1", repeated, merge_key="val")) == {"inserted": size - 1, "unchanged": 1, "duplicate": 1}
     assert counts(t.load("scd1", select, merge_key="val")) == {"unchanged": size}
     t.load("delete", f"{select} WHERE n = 1", merge_key="val", hard_delete=True)
@@ -176,7 +176,7 @@ def test_a_converted_value_loads_exactly_or_is_refused(request, wh, part):
     trials = [(source, to, n) for source in types for to in types if to != source for n in range(len(types[source]))]
     random.Random(request.config.getoption("sample_seed")).shuffle(trials)
     wanted = None if request.config.getoption("thorough") else CONVERSIONS_SAMPLED[wh.name] // 4
-    sources, targets, possible, outcomes = {}, {}, {}, []
+    sources, targets, possible, outcomes, faults = {}, {}, {}, [], []
     for source, to, n in trials:
         if list(types).index(to) % 4 != part or (wanted and len(outcomes) >= wanted and len(set(outcomes)) == 2):
             continue
@@ -196,6 +196,10 @@ def test_a_converted_value_loads_exactly_or_is_refused(request, wh, part):
             outcomes.append("refused")
             continue
         outcomes.append("loaded")
-        assert_exact(wh, sources[source], n, t, to)
-        assert counts(t.load("scd1", select, merge_key="n", **wh.in_tokyo())) == {"unchanged": 1}, (source, to, n)
+        try:
+            assert_exact(wh, sources[source], n, t, to)
+            assert counts(t.load("scd1", select, merge_key="n", **wh.in_tokyo())) == {"unchanged": 1}
+        except Exception as fault:  # so that one long run shows them all
+            faults.append(f"{source} to {to}, sample {n}: {fault}".splitlines()[0])
+    assert not faults, "\n".join(faults)
     assert set(outcomes) == {"loaded", "refused"}

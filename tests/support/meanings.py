@@ -40,9 +40,12 @@ def _floats(text, type_):
     if not re.fullmatch(r"(?i)real|float(\(.*\))?|double( precision)?", type_):
         return ()
     number = float(text)
-    if not type_.lower().startswith("double"):
-        [number] = struct.unpack("f", struct.pack("f", number))
-    return Decimal(number), Decimal(repr(number))
+    if type_.lower().startswith("double"):
+        return Decimal(number), Decimal(repr(number))
+    single = struct.pack("f", number)
+    [number] = struct.unpack("f", single)
+    shortest = next(short for n in range(2, 10) if struct.pack("f", float(short := f"{number:.{n}g}")) == single)
+    return Decimal(number), Decimal(repr(number)), Decimal(shortest)
 
 
 def _in_utc(day, clock, fraction, zone):
