@@ -11,7 +11,7 @@ from airflow_etl_craft.result import Result
 from airflow_etl_craft.sqltext import name_parts
 
 if TYPE_CHECKING:
-    from airflow_etl_craft.actions.base import Job
+    from airflow_etl_craft.tables.job import Job
 
 
 def table_loaded(conn_id: str, table: str) -> AssetAlias:
@@ -34,7 +34,7 @@ def announce(task: Any, job: Job, result: Result, outlet_events: Any, *, when: s
             outlet_events[outlet].extra = counts | outlet_events[outlet].extra
     if when == "never":
         return
-    asset = Asset(job.db.uri(job.table))
+    asset = Asset(job.db.catalog.uri(job.table))
     # An outlet for this very table goes out through the aliases instead, so that it makes one event.
     for declared in [outlet for outlet in task.outlets if isinstance(outlet, Asset) and outlet.uri == asset.uri]:
         asset, counts = declared, outlet_events[declared].extra

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import logging
-import os
 import sys
 
 from airflow.cli.cli_config import ActionCommand, Arg, CLICommand, GroupCommand
@@ -45,18 +44,17 @@ def adopt(args: argparse.Namespace) -> None:
     from airflow.sdk import BaseHook
     from airflow.sdk.exceptions import AirflowNotFoundException
 
-    from airflow_etl_craft import audit
+    from airflow_etl_craft import airflow_compat, audit
     from airflow_etl_craft.actions.adopt import Adopt
-    from airflow_etl_craft.actions.base import Job
-    from airflow_etl_craft.dialects import dialect_for
     from airflow_etl_craft.errors import LoadError, naming
     from airflow_etl_craft.operators import SqlActionOperator, arguments
     from airflow_etl_craft.operators.sharing import owning
-    from airflow_etl_craft.ownership import Ownership
-    from airflow_etl_craft.session import Control
+    from airflow_etl_craft.tables.job import Job
+    from airflow_etl_craft.tables.ownership import Ownership
+    from airflow_etl_craft.warehouses import warehouse_for
+    from airflow_etl_craft.warehouses.base import Control
 
-    # As `airflow connections test` does: without it, hooks cannot see connections in Airflow's database.
-    os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
+    airflow_compat.let_hooks_read_airflows_database()
     given = {"column": args.writer_column, "writer_id": args.writer_id}
     given = {name: value for name, value in given.items() if value is not None}
     try:
@@ -64,13 +62,13 @@ def adopt(args: argparse.Namespace) -> None:
             writer = arguments.loader(args.writer, "--for")
             options = arguments.shared(given) if args.shared or given else None
             connection = BaseHook.get_connection(args.conn_id)
-            dialect = dialect_for(connection.conn_type, args.database)
+            warehouse = warehouse_for(connection.conn_type, args.database)
             chosen = dict.fromkeys(("database", "schema"), args.database) if args.database else {}
             hook = SqlActionOperator.get_hook(args.conn_id, chosen)
-            with dialect.connect(hook, Control(_printing_log(args.dry_run), args.dry_run)) as db:
+            with warehouse.connect(hook, Control(_printing_log(args.dry_run), args.dry_run)) as db:
                 owner = owning(db, options) if options else Ownership()  # type: ignore[arg-type]
                 run = audit.TaskRun(audit.ADOPTED, "adopt", audit.ADOPTED, audit.load_time())
-                job = Job(db, args.conn_id, db.resolve(args.table), run, owner)
+                job = Job(db, args.conn_id, db.catalog.resolve(args.table), run, owner)
                 result = Adopt(job, writer=writer, merge_key=args.merge_key or ()).execute()
     except (LoadError, AirflowNotFoundException) as error:
         raise SystemExit(str(error)) from None

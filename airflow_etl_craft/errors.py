@@ -64,6 +64,11 @@ class naming:
             error.args = (f"{self.action} {self.table}: {error}",)
 
 
+def refuse_empty(count: int | None, allow_empty: bool) -> None:
+    if count == 0 and not allow_empty:
+        raise DataError("the SELECT returned no rows. Check the source, or pass allow_empty=True.")
+
+
 def intercepted(what: str) -> DefinitionError:
     return DefinitionError(
         f"a trigger, rule or row security policy {what}. Exempt this user from it, or let it pass these writes."

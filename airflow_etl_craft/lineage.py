@@ -17,11 +17,12 @@ from openlineage.client.generated.output_statistics_output_dataset import Output
 from openlineage.client.generated.schema_dataset import SchemaDatasetFacet, SchemaDatasetFacetFields
 from openlineage.client.generated.sql_job import SQLJobFacet
 
-from airflow_etl_craft.actions.base import Job
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import TableName
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables.job import Job
 
 _REPLACING = (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE, ActionName.APPEND_TABLE)
 
@@ -31,13 +32,13 @@ class CountsFacet(OutputDatasetFacet):
     counts: dict[str, int]
 
 
-def lineage_of(job: Job, result: Result) -> OperatorLineage[Any, Any]:
+def lineage_of(job: Job, select: Select | None, result: Result) -> OperatorLineage[Any, Any]:
     """Describe a finished load. It uses the load's own connection, so that none is opened later."""
-    db, select = job.db, job.db.session.select
+    catalog = job.db.catalog
     inputs = []
     for name in select.tables() if select else ():
         with suppress(DefinitionError):  # it is in another database
-            inputs.append(InputDataset(db.address(), _name(db.resolve(name))))
+            inputs.append(InputDataset(catalog.address(), _name(catalog.resolve(name))))
     return OperatorLineage(
         inputs=inputs,
         outputs=[] if result.dry_run else [_output(job, result)],
@@ -47,7 +48,7 @@ def lineage_of(job: Job, result: Result) -> OperatorLineage[Any, Any]:
 
 def _output(job: Job, result: Result) -> OutputDataset:
     facets: dict[str, Any] = {}
-    if table := job.db.describe(job.table):
+    if table := job.db.catalog.describe(job.table):
         facets["schema"] = SchemaDatasetFacet([SchemaDatasetFacetFields(c.name, c.type.sql) for c in table.columns])
     else:
         facets["lifecycleStateChange"] = lifecycle.LifecycleStateChangeDatasetFacet(lifecycle.LifecycleStateChange.DROP)
@@ -55,7 +56,7 @@ def _output(job: Job, result: Result) -> OutputDataset:
     written = ["inserted_rows"] if result.action in _REPLACING else ["inserted_rows", "updated_rows", "deleted_rows"]
     statistics = OutputStatisticsOutputDatasetFacet(rowCount=sum(counts.get(key, 0) for key in written))
     output_facets = {"outputStatistics": statistics, "etlCraft_counts": CountsFacet(counts)}
-    return OutputDataset(job.db.address(), _name(job.table), facets=facets, outputFacets=output_facets)
+    return OutputDataset(job.db.catalog.address(), _name(job.table), facets=facets, outputFacets=output_facets)
 
 
 def _name(table: TableName) -> str:

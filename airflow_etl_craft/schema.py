@@ -44,6 +44,13 @@ class SqlType:
     loose: bool = False  # whether = may equate different values, such as 'a' and 'A'
 
 
+class Role(Enum):
+    """What a new audit column is for, where a warehouse may store it specially."""
+
+    HASH = auto()
+    WRITER = auto()
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -53,6 +60,7 @@ class Column:
     comment: str | None = None
     required: bool = False  # NOT NULL
     invisible: bool = False  # to SELECT *
+    role: Role | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +108,9 @@ class Index:
     name: str
     unique: bool
     columns: tuple[str | None, ...]  # None stands for an expression
+
+    def serves(self, lookup: Sequence[Column]) -> bool:
+        return self.columns[: len(lookup)] == tuple(column.name for column in lookup)
 
 
 @dataclass(frozen=True)

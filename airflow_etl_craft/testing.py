@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import contextvars
 import copy
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from types import SimpleNamespace
 from typing import Any
 
 import pendulum
-from airflow.sdk.bases.operator import ExecutorSafeguard
-from airflow.sdk.definitions.param import process_params
-from airflow.sdk.execution_time.context import (
-    ConnectionAccessor,
-    MacrosAccessor,
-    OutletEventAccessors,
-    VariableAccessor,
-)
-from airflow.sdk.execution_time.timeout import timeout
 
-from airflow_etl_craft.operators.mapping import expansion_of, expansions
-from airflow_etl_craft.operators.peers import with_own_params
+from airflow_etl_craft import airflow_compat
+from airflow_etl_craft.operators.mapping import expansions
 
 _RETURN_VALUE = "return_value"
 _SAME_AS_RUN_AFTER: Any = object()
@@ -66,7 +55,7 @@ class LocalRun:
         if not task.get_dag():
             raise ValueError(f"Task {task.task_id!r} is in no DAG. Create it inside `with DAG(...)`.")
         if map_index is None and (task.is_mapped or task.get_closest_mapped_task_group()):
-            instances = expansions(expansion_of(task), self._context(_TaskInstance(self, task, 0)))
+            instances = expansions(airflow_compat.expansion_of(task), self._context(_TaskInstance(self, task, 0)))
             return [self.execute(task, index) for index in range(len(instances))]
         ti = _TaskInstance(self, task.prepare_for_execution(), -1 if map_index is None else map_index)
         self._instances[ti.dag_id, ti.task_id, ti.map_index] = ti
@@ -82,13 +71,8 @@ class LocalRun:
     def _run(self, ti: _TaskInstance) -> Any:
         context = self._context(ti)
         ti.task.render_template_fields(context)  # this also puts a mapped task's instance in ti.task
-        task = ti.task
-        task.outlets = list(task.outlets)
-        sandbox = contextvars.copy_context()
-        sandbox.run(ExecutorSafeguard.tracker.set, task)
-        limit = task.execution_timeout
-        with timeout(limit.total_seconds()) if limit else nullcontext():
-            return sandbox.run(task.execute, context=context)
+        ti.task.outlets = list(ti.task.outlets)
+        return airflow_compat.execute_as_a_worker(ti.task, context)
 
     def _context(self, ti: _TaskInstance) -> Any:
         start, end = self.data_interval or (self.logical_date, self.logical_date)
@@ -96,19 +80,15 @@ class LocalRun:
         dag_run = SimpleNamespace(
             dag_id=ti.dag_id, run_id=self.run_id, run_after=self.run_after, conf=copy.deepcopy(self.params), **dates
         )
-        dag = with_own_params(ti.task.dag)
         context = {
-            "dag": dag,
+            "dag": airflow_compat.with_own_params(ti.task.dag),
             "dag_run": dag_run,
             "run_id": self.run_id,
             "task": ti.task,
             "ti": ti,
             "task_instance": ti,
-            "params": process_params(dag, ti.task, dag_run.conf, suppress_exception=False),
-            "macros": MacrosAccessor(),
-            "var": {"json": VariableAccessor(deserialize_json=True), "value": VariableAccessor(deserialize_json=False)},
-            "conn": ConnectionAccessor(),
-            "outlet_events": OutletEventAccessors(),
+            "params": airflow_compat.params_of(ti.task, dag_run.conf, lenient=False),
+            **airflow_compat.template_helpers(),
         }
         if (date := self.logical_date) is None:
             return context
@@ -125,7 +105,7 @@ class _TaskInstance:
     map_index: int
 
     def __post_init__(self) -> None:
-        self.task = with_own_params(self.task)
+        self.task = airflow_compat.with_own_params(self.task)
         self.dag_id, self.task_id, self.run_id = self.task.dag_id, self.task.task_id, self.run.run_id
         earlier = self.run._instances.get((self.dag_id, self.task_id, self.map_index))
         self.try_number: int = earlier.try_number + 1 if earlier else 1

@@ -20,7 +20,7 @@ def ratios(found):
     if "base" in found:
         return {"ratio": found["ten times"] / found["base"]}
     against = {"faster peer": min(peers)} if peers else {}
-    against |= {name: found[name] for name in ("by hand", "SQLExecuteQueryOperator") if name in found}
+    against |= {name: found[name] for name in ("by hand", "staged", "SQLExecuteQueryOperator") if name in found}
     return {
         f"speed vs {name}": seconds / found["etl-craft"] for name, seconds in against.items() if "etl-craft" in found
     }

@@ -96,6 +96,27 @@ def shapes(site, options):
     yield from merges(site, options, [case for case in chosen if not (case.expensive and site.name in ON_MYSQL)])
 
 
+def routes(site, options):
+    """The headline's two days as the operators route them, and again with a check that makes them stage."""
+    rows = HEADLINE.rows(site.name, options.scale)
+    site.fill({f"day{day}": HEADLINE.day(site.name, rows, day) for day in (1, 2)})
+    ways = {Operators.name: {}, "staged": {"checks": {"anything": "1 = 1"}}}
+    for merge in options.merges:
+        for repeat in range(options.repeats):
+            for name in in_turn([*ways], repeat):
+                site.reset()
+                site.point_source_at("day1")
+                run_operators(site, Operators(site, HEADLINE, merge).setup_task())
+                for day, case in ((1, "fill"), (2, "compare")):
+                    site.settle(*[TABLE] * (day - 1))
+                    yield (
+                        f"{merge.upper()}, {case}",
+                        "work",
+                        name,
+                        _time(site, merge, f"SELECT * FROM src.day{day}", **ways[name]),
+                    )
+
+
 def _start(site, action, select):
     """Make the table and load it once."""
     site.reset()
@@ -200,6 +221,7 @@ def parsing(site, options):
 SUITES = {
     "headline": (headline, ("postgres", "duckdb", *ON_MYSQL, "trino")),
     "shapes": (shapes, ("postgres", "duckdb", *ON_MYSQL)),
+    "routes": (routes, ("postgres", "duckdb", *ON_MYSQL)),
     "actions": (actions, ("postgres", "duckdb")),
     "scaling": (scaling, ("postgres", "duckdb")),
     "parsing": (parsing, ("duckdb",)),

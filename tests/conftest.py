@@ -1,9 +1,9 @@
 """Runs every test that asks for a warehouse on all of them, and starts the servers that this takes."""
 
+import dataclasses
 import json
 import os
 import random
-import re
 import secrets
 import shutil
 import subprocess
@@ -32,15 +32,17 @@ if OWNS_FOLDER:
     os.environ["ETL_CRAFT_TEST_SEED"] = _commit()
 FOLDER = Path(os.environ["ETL_CRAFT_TEST_FOLDER"])
 FOLDER.chmod(0o755)
+USERS_ENVIRONMENT = dict(os.environ)
 for name in [name for name in os.environ if name.startswith("AIRFLOW_")]:
     del os.environ[name]
 os.environ["AIRFLOW_HOME"] = str(FOLDER / "airflow")
 
-from airflow_etl_craft.dialects import dialect_for  # noqa: E402
+from airflow_etl_craft.warehouses.base import Session  # noqa: E402
+from tests.support import outside  # noqa: E402
 from tests.support.tables import Table  # noqa: E402
-from tests.support.type_samples import SAMPLES as TYPE_SAMPLES  # noqa: E402
-from tests.support.warehouses import CAPABILITIES, KINDS, KINDS_UNDER_SETTINGS, MariaDBRequiringKeys  # noqa: E402
+from tests.support.warehouses import KINDS, KINDS_UNDER_SETTINGS, MariaDBRequiringKeys  # noqa: E402
 
+OUTSIDE = pytest.StashKey()
 # Unless --thorough, these run one in so many of the tests marked `sampled`; Trino, of all tests.
 SAMPLES = {"mysql": 4, "mariadb": 4, "trino": 12}
 
@@ -48,12 +50,21 @@ SAMPLES = {"mysql": 4, "mariadb": 4, "trino": 12}
 def pytest_addoption(parser):
     parser.addoption("--warehouses", default=",".join(KINDS), help="a comma-separated choice of warehouses")
     parser.addoption("--settings", default=",".join(settings.NAMES), help="a choice among: %(default)s")
+    parser.addoption("--connection", help="test this Airflow connection instead: its id, its JSON or its URI")
+    parser.addoption("--profile", help="module:Class, or a name from --warehouses, that says how to speak to it")
     parser.addoption("--require-warehouses", action="store_true", help="fail, not skip, without a warehouse")
     parser.addoption("--thorough", action="store_true", help="run the slow suites whole on every warehouse")
     parser.addoption("--sample-seed", default=os.environ["ETL_CRAFT_TEST_SEED"], help="by default the git commit")
 
 
 def pytest_configure(config):
+    if given := config.getoption("connection"):
+        # Looked up once, since the environment that xdist's workers inherit has lost Airflow's own settings.
+        if "ETL_CRAFT_TEST_CONNECTION" not in os.environ:
+            os.environ["ETL_CRAFT_TEST_CONNECTION"] = json.dumps(outside.look_up(given, USERS_ENVIRONMENT))
+        config.stash[OUTSIDE] = outside.choose(
+            json.loads(os.environ["ETL_CRAFT_TEST_CONNECTION"]), config.getoption("profile")
+        )
     config.addinivalue_line("markers", "needs(capability): skip warehouses without this named capability")
     config.addinivalue_line("markers", "only(*warehouses): about one warehouse's own behaviour")
     config.addinivalue_line("markers", "sampled: slow, so the slower warehouses run a seeded part by default")
@@ -76,7 +87,10 @@ def pytest_generate_tests(metafunc):
     test = metafunc.definition
     only = test.get_closest_marker("only")
     places = []
-    for name in only.args if only else KINDS:
+    if chosen := metafunc.config.stash.get(OUTSIDE, None):
+        # The tests of one warehouse's own behaviour need a server that they may reconfigure.
+        places = [] if only else [pytest.param(chosen.name, settings.DEFAULT, id=chosen.name)]
+    for name in () if chosen else only.args if only else KINDS:
         places.append(pytest.param(name, settings.DEFAULT, id=name))
         if test.path.parent.name == "conformance" or test.get_closest_marker("every_setting"):
             fit = [other for other, what in settings.SETTINGS.get(name, {}).items() if test.name not in what.unfit]
@@ -84,7 +98,8 @@ def pytest_generate_tests(metafunc):
     if "type_" not in metafunc.fixturenames:
         metafunc.parametrize(("warehouse_name", "setting"), places)
         return
-    typed = [pytest.param(*p.values, of, id=f"{p.id}-{of}") for p in places for of in TYPE_SAMPLES[p.values[0]]]
+    samples = {p.id: (chosen.profile if chosen else KINDS[p.values[0]]).samples(p.values[0]) for p in places}
+    typed = [pytest.param(*p.values, of, id=f"{p.id}-{of}") for p in places for of in samples[p.id]]
     metafunc.parametrize(("warehouse_name", "setting", "type_"), typed)
 
 
@@ -98,6 +113,8 @@ def _is_chosen(config, item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
     if not (warehouse := params.get("warehouse_name")):
         return True
+    if OUTSIDE in config.stash:
+        return isinstance(warehouse, str)  # pytest makes a skipped item of a test that has no warehouse
     if warehouse not in config.getoption("warehouses").split(","):
         return False
     if params["setting"] not in config.getoption("settings").split(","):
@@ -143,9 +160,12 @@ def server(missing):
 
 @pytest.fixture
 def wh(request, warehouse_name, setting, server, tmp_path):
-    for mark in request.node.iter_markers("needs"):
-        if warehouse_name not in CAPABILITIES[mark.args[0]]:
-            pytest.skip(f"{warehouse_name} lacks the capability {mark.args[0]}")
+    schema = f"s_{secrets.token_hex(5)}"
+    if chosen := request.config.stash.get(OUTSIDE, None):
+        warehouse = _if_capable(request, chosen.profile(chosen.name, chosen.connection, schema))
+        yield warehouse
+        warehouse.drop_schema()
+        return
     if warehouse_name == "duckdb":
         connection = {"conn_type": "duckdb", "host": str(tmp_path / "warehouse.duckdb")}
     elif setting == settings.DEFAULT:
@@ -155,7 +175,14 @@ def wh(request, warehouse_name, setting, server, tmp_path):
         connection = server(unusual.server) | unusual.connection
     kind = KINDS_UNDER_SETTINGS.get((warehouse_name, setting), KINDS[warehouse_name])
     with servers.turn(kind.__name__, FOLDER) if kind is MariaDBRequiringKeys else nullcontext():
-        yield kind(warehouse_name, connection, f"s_{secrets.token_hex(5)}")
+        yield _if_capable(request, kind(warehouse_name, connection, schema))
+
+
+def _if_capable(request, warehouse):
+    for mark in request.node.iter_markers("needs"):
+        if not warehouse.can(mark.args[0]):
+            pytest.skip(f"{warehouse.name} lacks the capability {mark.args[0]}")
+    return warehouse
 
 
 @pytest.fixture
@@ -171,27 +198,28 @@ def log():
 
 
 @pytest.fixture
-def before_each(wh, monkeypatch):
-    """Pass each statement that matches a pattern to a function, and send what that returns."""
+def before_each(monkeypatch):
+    """Pass the SQL of each step with this name to a function, and send what that returns."""
 
-    def intercept(pattern, interfere):
-        driver = dialect_for(wh.connection["conn_type"]).driver
-        send = driver.send
-        monkeypatch.setattr(
-            driver,
-            "send",
-            lambda self, sql, given: send(self, interfere(sql) if re.search(pattern, sql) else sql, given),
-        )
+    def intercept(step, interfere):
+        send = Session.send
+
+        def interfering(session, statement, **options):
+            if statement.step == step:
+                statement = dataclasses.replace(statement, sql=interfere(statement.sql))
+            return send(session, statement, **options)
+
+        monkeypatch.setattr(Session, "send", interfering)
 
     return intercept
 
 
 @pytest.fixture
 def cut_in(before_each):
-    """Let a rival commit just before the first statement that matches a pattern."""
+    """Let a rival commit just before the first step with this name."""
     waiting = set()
 
-    def expect(pattern, rival):
+    def expect(step, rival):
         def let_it_in(sql):
             if rival in waiting:
                 waiting.remove(rival)
@@ -199,7 +227,7 @@ def cut_in(before_each):
             return sql
 
         waiting.add(rival)
-        before_each(pattern, let_it_in)
+        before_each(step, let_it_in)
 
     yield expect
-    assert not waiting, "no statement matched"
+    assert not waiting, "there was no such step"

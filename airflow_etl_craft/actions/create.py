@@ -1,87 +1,91 @@
-"""Create: replace the table, shape and rows."""
+"""Create: replace the table, shape and rows. If something hangs on the old one, refill that instead."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from airflow_etl_craft import audit
-from airflow_etl_craft.actions.load import SelectAction
-from airflow_etl_craft.actions.replace import replace_rows
-from airflow_etl_craft.actions.source import refuse_empty
-from airflow_etl_craft.actions.target import Target, audit_columns, run_stamps
+from airflow_etl_craft.actions.base import Action
+from airflow_etl_craft.actions.options import CreateOptions
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.writes import EVERY_ROW, NO_ROW, Replacement, Rows
-from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.errors import DefinitionError, refuse_empty
+from airflow_etl_craft.publishing import Publisher
+from airflow_etl_craft.publishing.plan import Plan, ReplaceRows, ReplaceTable, Write
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, Dependent, Table
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables.audit_columns import define_audit_columns
+from airflow_etl_craft.tables.checks import RowChecks, reading_checks, user_checks
+from airflow_etl_craft.tables.source import Source
+from airflow_etl_craft.tables.target import Target
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NewTable, Replacement, Rows
 
 
-@dataclass(kw_only=True)
-class Create(SelectAction):
+@dataclass(frozen=True)
+class Create(Action):
     name = ActionName.CREATE_TABLE
-    allow_empty: bool = True
-    checks: Mapping[str, str] = field(default_factory=dict)
-    table_properties: Mapping[str, Any] = field(default_factory=dict)
+    select: Select
+    options: CreateOptions
 
-    def apply(self) -> Result:
-        old = self.db.describe(self.job.table)
-        if old:
+    def plan(self, publisher: Publisher) -> Plan:
+        db, options = self.job.db, self.options
+        if old := db.catalog.describe(self.job.table):
             self.job.owner.check_table(old)
-            Target(self.job, old).refuse_clearing_others()
-        columns = self._columns(old)
+            Target.of(self.job, old).refuse_clearing_others()
+        source = Source.describe(publisher.scratch, self.select, self.job.table)
+        columns = self._columns(source, old)
         dependents = self._dependents(old, columns) if old else []
-        if not old:
-            self.db.create_schema(self.job.table)
-        # What cannot be rebuilt on a new table survives only if the old one is refilled.
-        in_place = self.db.has_transactions and any(dependent.rebuild is None for dependent in dependents)
-        counts_first = self.dry_run or not (self.allow_empty or self.db.has_transactions)
-        if in_place or counts_first or self.db.inserts_from_a_stage:
-            self.source.stage()
-        self.source.check(self.checks)
-        refuse_empty(self.source.count, self.allow_empty)
+        # Without transactions the only dependents are views, which find the new table by its name.
+        refills = publisher.can_roll_back and any(dependent.rebuild is None for dependent in dependents)
 
-        replaced = 0 if not old else self.db.count("Count the old rows", old.name) if self.job.count_target else None
-        rows = self._rows(columns)
-        if old and in_place:
-            _, written = replace_rows(self.db, old, EVERY_ROW, rows, older=NO_ROW)
-        else:
-            new = Replacement(self.job.table, columns, rows, self.table_properties, old, dependents)
-            written = self.db.build_replacement(new) or 0
-            refuse_empty(self.source.count or written, self.allow_empty)
-            self.db.swap_in(new)
-        written = self.source.count or written
-        return Result(source_rows=written, target_rows=written, inserted_rows=written, deleted_rows=replaced)
+        checks = RowChecks(db, [*user_checks(db, options.checks), *reading_checks(db, source.columns)])
+        counts_first = publisher.dry_run or not (options.allow_empty or publisher.can_roll_back)
+        if refills or counts_first or checks.need_a_stage or db.tuning.inserts_from_a_stage:
+            source = source.staged()
+            checks.enforce(source)
+            refuse_empty(source.count, options.allow_empty)
+
+        rows, new = self._rows(source, columns), NewTable(self.job.table, columns, options.table_properties)
+        write: Write = ReplaceTable(Replacement(new, rows, old, dependents), options.allow_empty)
+        if old and refills:
+            write = ReplaceRows(old, EVERY_ROW, rows)
+        replaced = self._count(old)
+        return Plan(
+            [write], lambda done: Result(source_rows=done.inserted, inserted_rows=done.inserted, deleted_rows=replaced)
+        )
+
+    def _columns(self, source: Source, old: Table | None) -> list[Column]:
+        stamps = define_audit_columns(self.job.db.values, self.name, None)
+        source.refuse_audit_names([audit.ROW_ID, *(column.name for column in stamps)])
+        comments = {column.name: column.comment for column in old.columns} if old else {}
+        selected = self.job.db.statements.within_a_row(source.columns, stamps)
+        return [replace(column, comment=comments.get(column.name)) for column in (*selected, *stamps)]
 
     def _dependents(self, old: Table, columns: list[Column]) -> list[Dependent]:
-        dependents = self.db.dependents(old)
+        """Return what the new table must keep. What cannot be rebuilt allows no change of columns."""
+        dependents = self.job.db.catalog.dependents(old)
         if _shape(old.columns) == _shape(columns):
             return dependents
         dependents = [dependent for dependent in dependents if not dependent.survives_a_swap]
-        if pinning := [dependent.label for dependent in dependents if dependent.rebuild is None]:
+        if broken := [dependent.label for dependent in dependents if dependent.rebuild is None]:
             raise DefinitionError(
-                f"the SELECT changes the table's columns, which would break {', '.join(pinning)}. "
+                f"the SELECT changes the table's columns, which would break {', '.join(broken)}. "
                 "Drop that first, or keep the columns as they are."
             )
         return dependents
 
-    def _columns(self, old: Table | None) -> list[Column]:
-        stamps = audit_columns(self.values, self.name, None)
-        self.source.refuse_audit_names([audit.ROW_ID, *(column.name for column in stamps)])
-        comments = {column.name: column.comment for column in old.columns} if old else {}
-        return [
-            replace(c, comment=comments.get(c.name))
-            for c in (*self.db.within_a_row(self.source.columns, stamps), *stamps)
-        ]
-
-    def _rows(self, columns: list[Column]) -> Rows:
-        stamps = run_stamps(self.job)
-        values = {
-            c.name: self.values.cast(stamps[c.name], c.type) if c.name in stamps else f"s.{self.values.quote(c.name)}"
-            for c in columns
+    def _rows(self, source: Source, columns: list[Column]) -> Rows:
+        values, stamps = self.job.db.values, self.job.run_stamps
+        written = {
+            c.name: values.cast(stamps[c.name], c.type) if c.name in stamps else values.column(c, "s") for c in columns
         }
-        return self.source.rows("Write the new table", values | {audit.ROW_ID: self.db.number_rows()})
+        return source.rows("Write the new table", written | {audit.ROW_ID: values.new_row_id()})
+
+    def _count(self, old: Table | None) -> int | None:
+        if old is None:
+            return 0
+        return self.job.db.catalog.count("Count the old rows", old.name) if self.job.count_target else None
 
 
 def _shape(columns: Sequence[Column]) -> dict[str, str]:

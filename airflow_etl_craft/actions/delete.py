@@ -1,82 +1,80 @@
-"""Delete: flag or remove the rows whose key the SELECT returns."""
+"""Delete: flag the live row of each key that the SELECT returns, or remove all its versions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
-from airflow_etl_craft.actions.fit import Fit
-from airflow_etl_craft.actions.keys import Key
-from airflow_etl_craft.actions.load import SelectAction
-from airflow_etl_craft.actions.target import Target
-from airflow_etl_craft.actions.verdicts import TURN, VERDICT, Judged, Rules, Verdict, first_match
+from airflow_etl_craft.actions.base import Action
+from airflow_etl_craft.actions.options import DeleteOptions
+from airflow_etl_craft.actions.verdicts import VERDICT, Judge, Judged, Verdict, first_match
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.writes import LOCATOR, Changes, Rows
 from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.publishing import Publisher
+from airflow_etl_craft.publishing.plan import ChangeRows, Plan
 from airflow_etl_craft.result import Result
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables.checks import RowChecks, fit_checks, key_checks
+from airflow_etl_craft.tables.fit import Fit
+from airflow_etl_craft.tables.keys import Key
+from airflow_etl_craft.tables.source import Source
+from airflow_etl_craft.tables.target import Target
+from airflow_etl_craft.warehouses.base.writes import LOCATOR, Changes
 
 
-@dataclass(kw_only=True)
-class Delete(SelectAction):
+@dataclass(frozen=True)
+class Delete(Action):
     name = ActionName.DELETE_ROWS
-    merge_key: Sequence[str]
-    hard_delete: bool = False
-    allow_stale: bool = False
-    effective_at: datetime | None = None
+    select: Select
+    options: DeleteOptions
 
-    def apply(self) -> Result:
+    def plan(self, publisher: Publisher) -> Plan:
         target = Target.open(self.job, self.name)
-        if not self.hard_delete and "delete_flag" not in target.audit:
+        if not self.options.hard_delete and "delete_flag" not in target.audit:
             raise DefinitionError("the table has no delete_flag to set. Pass hard_delete=True to remove the rows.")
-        fit = Fit.of_key(self.source, target, self.merge_key)
-        key = Key(self.db, fit.columns)
-        self.db.watch(target.table, target.own)
-        source_rows = self.source.stage()
-        fit.refuse_loss(key.columns)
-        found = key.check(fit.relation())
-        self.db.source_is_read(self.job.table, self.claim)
+        fit = Fit.of_key(
+            Source.describe(publisher.scratch, self.select, self.job.table), target, self.options.merge_key
+        )
+        return publisher.guarding(target.table, target.own, lambda: self._plan(publisher, fit.staged()))
 
-        rules = Rules(target, self.allow_stale, self.effective_at)
-        stored = target.view() if self.hard_delete else target.view(target.live)
-        keys = f"({key.grouped(found.relation)})" if found.may_repeat else found.relation
-        # A subquery, so that a key such as pipeline_id is not there twice.
-        matched = f"(SELECT t.* FROM {stored} AS t\nJOIN {keys} AS s ON {key.match('t', 's')}) AS t"
-        if self.hard_delete:
-            judged = _judge_every_version(rules, key, matched)
+    def _plan(self, publisher: Publisher, fit: Fit) -> Plan:
+        options, target, key = self.options, fit.target, Key(self.job.db, fit.columns)
+        keys = _checked_keys(fit, key)
+        publisher.wait_to_write()
+        judge = Judge(target, publisher.scratch, options.allow_stale, options.effective_at)
+        stored = target.view() if options.hard_delete else target.view(target.audit.is_live)
+        found = f"{stored} AS t\nJOIN {keys} AS s ON {key.match('t', 's')}"
+        if options.hard_delete:
+            judged = _judge_whole_keys(judge, key, found)
             changes = Changes(deletes=(judged.rows("Remove the rows", {}, Verdict.DELETED),))
         else:
-            judged = judge_live_rows(rules, "Find the rows", matched)
-            changes = Changes(updates=(flagging(rules, judged),))
-        size, self.growth = target.apply(changes), changes.growth
+            judged = judge.deletable("Find the rows", found)
+            changes = Changes(updates=(judge.flagging(judged),))
         stale = judged.count(Verdict.STALE)
-        rules.warn_of_stale(stale)
-        return Result(
-            source_rows=source_rows, target_rows=size, deleted_rows=judged.count(Verdict.DELETED), stale_rows=stale
-        )
+        judge.warn_of_stale(stale)
+        result = Result(source_rows=fit.source.count, deleted_rows=judged.count(Verdict.DELETED), stale_rows=stale)
+        return Plan.reporting(result, ChangeRows(target.table, target.own, changes))
 
 
-def judge_live_rows(rules: Rules, step: str, found: str) -> Judged:
-    """Decide which of the stored rows `t` in a FROM clause may be deleted."""
-    verdict = first_match([(rules.off_limits, Verdict.OFF_LIMITS), (rules.stale, Verdict.STALE)], Verdict.DELETED)
-    turn = f", {rules.turn} AS {TURN}" if rules.target.has_history else ""
-    return rules.judge(step, f"SELECT t.{LOCATOR}, {verdict} AS {VERDICT}{turn}\nFROM {found}")
+def _checked_keys(fit: Fit, key: Key) -> str:
+    """Spell the SELECT's keys, each once."""
+    checks = RowChecks(key.db, [*fit_checks(fit, key.columns), *key_checks(key.db, key.columns)])
+    checks.enforce(fit.source, fit)
+    rows, keys = checks.count_keys(key, fit.relation())
+    return f"({key.grouped(fit.relation())})" if keys < rows else fit.relation()
 
 
-def flagging(rules: Rules, judged: Judged) -> Rows:
-    """Describe the soft delete of judged rows. On a table with history it also closes them."""
-    return judged.rows("Flag the deleted rows", rules.closing(delete_flag="'Y'"), Verdict.DELETED)
-
-
-def _judge_every_version(rules: Rules, key: Key, found: str) -> Judged:
+def _judge_whole_keys(judge: Judge, key: Key, found: str) -> Judged:
     """Keep or remove a key's versions together. A kept key counts once."""
-    if not (rules.target.has_history and rules.stale):
-        return judge_live_rows(rules, "Find the rows", found)
+    stored = judge.target.audit.of("t")
+    if not (stored.has_history and judge.is_newer):
+        return judge.deletable("Find the rows", found)
     versions = f"OVER (PARTITION BY {', '.join(key.groups('t'))})"
-    stale = f"MAX(CASE WHEN {rules.stale} THEN 1 ELSE 0 END) {versions} = 1"
-    first = f"t.row_id = MIN(t.row_id) {versions}"
-    verdict = first_match(
-        [(rules.off_limits, Verdict.OFF_LIMITS), (f"{stale} AND {first}", Verdict.STALE), (stale, Verdict.UNCHANGED)],
-        Verdict.DELETED,
+    kept = f"MAX(CASE WHEN {judge.is_newer} THEN 1 ELSE 0 END) {versions} = 1"
+    cases = [
+        (judge.is_another_writers, Verdict.ANOTHER_WRITERS),
+        (f"{kept} AND {stored.row_id} = MIN({stored.row_id}) {versions}", Verdict.STALE),
+        (kept, Verdict.UNCHANGED),
+    ]
+    return judge.keep(
+        "Find the rows", f"SELECT t.{LOCATOR}, {first_match(cases, Verdict.DELETED)} AS {VERDICT}\nFROM {found}"
     )
-    return rules.judge("Find the rows", f"SELECT t.{LOCATOR}, {verdict} AS {VERDICT}\nFROM {found}")

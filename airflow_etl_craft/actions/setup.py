@@ -1,44 +1,50 @@
-"""Setup: create the table, empty, ready for its writers."""
+"""Setup: create the table, empty and ready for its writers. Leave an existing one alone."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from airflow_etl_craft import audit
-from airflow_etl_craft.actions.load import SelectAction
-from airflow_etl_craft.actions.target import audit_columns
+from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.writes import Claim
-from airflow_etl_craft.ownership import Ownership
+from airflow_etl_craft.publishing import Publisher
+from airflow_etl_craft.publishing.plan import Claim, CreateTable, Plan
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, pick_column
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables.audit_columns import define_audit_columns
+from airflow_etl_craft.tables.ownership import Ownership
+from airflow_etl_craft.tables.source import Source
+from airflow_etl_craft.warehouses.base.writes import NewTable
 
 
-@dataclass(kw_only=True)
-class Setup(SelectAction):
+@dataclass(frozen=True)
+class Setup(Action):
     name = ActionName.SETUP_TABLE
+    select: Select
     writer: ActionName
-    merge_keys: Collection[Sequence[str]] = ()
-    table_properties: Mapping[str, Any] = field(default_factory=dict)
+    merge_keys: Collection[Sequence[str]]
+    table_properties: Mapping[str, Any]
 
     @property
     def claim(self) -> Claim:
         # As one more writer, it waits for other setups but not for a shared table's loads.
         return Claim(writer="setup")
 
-    def apply(self) -> Result:
-        if self.db.describe(self.job.table):
-            self.log.info("The table exists, so it is left as it is")
-            return Result()
-        stamps = audit_columns(self.values, self.writer, self.job.owner.column)
-        self.source.refuse_audit_names([audit.ROW_ID, *(column.name for column in stamps)])
-        columns = [*self.db.widened(self.source.columns, beside=stamps), *stamps]
-        searches = lookups(columns, self.writer, self.job.owner, self.merge_keys, among="the SELECT")
-        self.db.create_schema(self.job.table)
-        self.db.create_table(self.job.table, columns, searches, self.table_properties)
-        return Result(target_rows=0)
+    def plan(self, publisher: Publisher) -> Plan:
+        job, writer = self.job, self.writer
+        if job.db.catalog.describe(job.table):
+            job.db.session.log.info("The table exists, so it is left as it is")
+            return Plan.reporting(Result())
+        source = Source.describe(publisher.scratch, self.select, job.table)
+        stamps = define_audit_columns(job.db.values, writer, job.owner.column)
+        source.refuse_audit_names([audit.ROW_ID, *(column.name for column in stamps)])
+        columns = [*job.db.statements.with_room_to_grow(source.columns, stamps), *stamps]
+        searches = lookups(columns, writer, job.owner, self.merge_keys, among="the SELECT")
+        new = NewTable(job.table, columns, self.table_properties, searches, writer in audit.MERGES)
+        return Plan.reporting(Result(), CreateTable(new))
 
 
 def lookups(

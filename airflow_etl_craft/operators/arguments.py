@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date, datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import pendulum
 
@@ -17,8 +17,9 @@ from airflow_etl_craft.sqltext import table_name
 
 Columns: TypeAlias = str | Sequence[str]
 Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
-Reader: TypeAlias = Callable[[Any, str], Any]
 Shared: TypeAlias = bool | Mapping[str, Any] | SharedOptions | None
+
+T = TypeVar("T")
 
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _STARTS_LIKE_SQL = re.compile(r"(?i)\s*(\(|--|/\*|(select|with|from|values|table)\s)")
@@ -26,6 +27,8 @@ _STARTS_LIKE_SQL = re.compile(r"(?i)\s*(\(|--|/\*|(select|with|from|values|table
 
 def is_settled(value: Any) -> bool:
     """Tell whether a value is final: free of templates, and of other tasks' results."""
+    if value is None or isinstance(value, bool):  # most are, and a large DAG is parsed often
+        return True
     if isinstance(value, str):
         return "{{" not in value and "{%" not in value
     if isinstance(value, SharedOptions):
@@ -49,6 +52,8 @@ def text(value: Any, argument: str) -> str:
 
 def flag(value: Any, argument: str) -> bool:
     """Read a boolean, which a template turns into text."""
+    if isinstance(value, bool):
+        return value
     word = str(value).strip().lower()
     if word not in _WORDS:
         raise DefinitionError(f"{argument} is {value!r}. Make it True or False.")
@@ -142,35 +147,42 @@ def table(value: Any, argument: str) -> str:
     return table_name(text(value, argument))
 
 
-def optional(read: Reader) -> Reader:
+def optional(read: Callable[[Any, str], T]) -> Callable[[Any, str], T | None]:
     return lambda value, argument: None if value is None else read(value, argument)
 
 
-READERS: dict[str, Reader] = {
-    "allow_empty": flag,
-    "allow_stale": flag,
-    "announce": announcement,
-    "checks": conditions,
-    "conn_id": text,
-    "count_target": flag,
-    "dedupe_order": optional(columns),
-    "delete_missing": flag,
-    "delete_when": optional(text),
-    "dry_run": flag,
-    "effective_at": optional(moment),
-    "full_refresh": flag,
-    "hard_delete": flag,
-    "lock_timeout": seconds,
-    "max_missing": fraction,
-    "merge_compare_columns": optional(columns),
-    "merge_key": columns,
-    "parameters": parameters,
-    "preserve_target": flag,
-    "schema_evolution": flag,
-    "sequence_column": optional(text),
-    "setup_for": optional(loader),
-    "shared": shared,
-    "sql": text,
-    "table": table,
-    "table_properties": properties,
-}
+def _method(read: Callable[[Any, str], T], until_rendered: T) -> Callable[[Reader, Any, str], T]:
+    def method(self: Reader, value: Any, argument: str) -> T:
+        return until_rendered if argument in self.unrendered and not is_settled(value) else read(value, argument)
+
+    return method
+
+
+class Reader:
+    """Reads arguments by their kind, as in ``read.flag(self.dry_run, "dry_run")``.
+
+    When the DAG is parsed, an argument in `unrendered` may still be a template. It then reads as a harmless value, so
+    that the same code checks all the others.
+    """
+
+    def __init__(self, unrendered: Collection[str] = ()) -> None:
+        self.unrendered = unrendered
+
+    optional_columns = _method(optional(columns), None)
+    optional_loader = _method(optional(loader), None)
+    optional_moment = _method(optional(moment), cast(datetime | None, audit.BEGINNING_OF_TIME))
+    optional_text = _method(optional(text), None)
+    announcement = _method(announcement, "always")
+    columns = _method(columns, ["column"])
+    conditions = _method(conditions, dict[str, str]())
+    flag = _method(flag, False)
+    fraction = _method(fraction, 0.0)
+    parameters = _method(parameters, None)
+    properties = _method(properties, dict[str, Any]())
+    seconds = _method(seconds, 0.0)
+    shared = _method(shared, None)
+    table = _method(table, "table")
+    text = _method(text, "text")
+
+
+RENDERED = Reader()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -14,27 +12,39 @@ from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 from airflow.sdk import BaseHook
 from jinja2 import TemplateNotFound
 
-from airflow_etl_craft.actions.base import Action, Job
-from airflow_etl_craft.actions.source import Source
+from airflow_etl_craft import airflow_compat
+from airflow_etl_craft.actions.base import Action
+from airflow_etl_craft.actions.loading import Query
 from airflow_etl_craft.assets import announce
 from airflow_etl_craft.audit import ActionName, TaskRun
-from airflow_etl_craft.dialects import dialect_for
-from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.errors import DefinitionError, naming
 from airflow_etl_craft.operators import arguments
-from airflow_etl_craft.operators.arguments import Parameters, Shared
-from airflow_etl_craft.operators.peers import Peers
+from airflow_etl_craft.operators.arguments import RENDERED, Parameters, Reader, Shared
+from airflow_etl_craft.operators.peers import Peer, Peers
 from airflow_etl_craft.operators.sharing import ownership_of
-from airflow_etl_craft.ownership import Ownership
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.session import Control
 from airflow_etl_craft.shared import SharedOptions
-from airflow_etl_craft.sqltext import Condition, Select
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.tables.ownership import Ownership
+from airflow_etl_craft.warehouses import warehouse_for
+from airflow_etl_craft.warehouses.base import Control
 
 if TYPE_CHECKING:
     import jinja2
     from airflow.providers.openlineage.extractors import OperatorLineage
     from airflow.sdk import Context
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonOptions:
+    conn_id: str
+    table: str
+    dry_run: bool
+    count_target: bool
+    lock_timeout: float
+    announce: str
+    shared: SharedOptions | bool | None
 
 
 class SqlActionOperator(BaseSQLOperator):
@@ -56,11 +66,10 @@ class SqlActionOperator(BaseSQLOperator):
     template_fields_renderers: ClassVar = {"sql": "sql", "parameters": "json", "checks": "json"}
     ui_color = "#d9ecf5"
 
-    table: str
-    # Set by the operators that take them
+    # Assigned by the operators that take them
     sql: str
     parameters: Parameters
-    shared: Shared
+    shared: Shared = None
     # Set while it runs
     _stop: threading.Event | None = None
     _lineage: OperatorLineage[Any, Any] | None = None
@@ -77,61 +86,65 @@ class SqlActionOperator(BaseSQLOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, **kwargs)
+        self.table = table
+        self.dry_run: Any = dry_run  # Any, since it hides a method of Airflow's
+        self.count_target = count_target
+        self.lock_timeout = lock_timeout
+        self.announce = announce
         self.multiple_outputs = True  # so that task.output["inserted_rows"] works
-        self.accept(locals())
 
-    def accept(self, given: Mapping[str, Any]) -> None:
-        """Keep a constructor's arguments as attributes, and refuse those that are wrong whatever the run."""
-        known = {name: value for name, value in given.items() if name in arguments.READERS}
-        vars(self).update(known)
-        defaults = _defaults(type(self))
-        with naming(self.action, self.table):
-            for name, value in known.items():
-                if name in defaults and value is defaults[name]:
-                    continue  # most are, and a large DAG is parsed often
-                if name not in self.template_fields or arguments.is_settled(value):
-                    self.read(name)
-
-    def read(self, name: str) -> Any:
-        """Return an argument in the form that actions take."""
-        value = vars(self).get(name)
-        if name == "merge_key" and value is None and self.action is ActionName.SETUP_TABLE:
-            return None
-        return arguments.READERS[name](value, name)
-
-    def read_all(self, *names: str) -> dict[str, Any]:
-        return {name: self.read(name) for name in names}
+    def options(self, read: Reader) -> object:
+        """Read the arguments that belong to this operator's action."""
+        return None
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         """Make this operator's action out of its rendered arguments."""
         raise NotImplementedError
 
-    def ownership(self, db: Dialect, peers: Peers) -> Ownership:
-        return ownership_of(db, peers)
+    def ownership(self, peers: Peers) -> Ownership:
+        return ownership_of(peers, clears=False)
 
-    def source(self, peers: Peers) -> Source:
-        select = Select.read(self.read("sql"), self.read("parameters"), peers.db.sqlglot)
-        return Source(peers.db, select, peers.built_from_target)
+    def check_arguments(self) -> None:
+        """Refuse arguments that are wrong whatever the run. Each constructor ends with this."""
+        read = Reader(unrendered=self.template_fields)
+        with naming(self.action, self.table):
+            self._common_options(read)
+            if self._takes_a_select:
+                self._sql_and_parameters(read)
+            self.options(read)
 
-    def read_checks(self, db: Dialect) -> dict[str, str]:
-        checks = self.read("checks")
-        return {name: Condition.read(sql, db.sqlglot, f"check {name!r}").sql for name, sql in checks.items()}
+    def _common_options(self, read: Reader) -> CommonOptions:
+        return CommonOptions(
+            conn_id=read.text(self.conn_id, "conn_id"),
+            table=read.table(self.table, "table"),
+            dry_run=read.flag(self.dry_run, "dry_run"),
+            count_target=read.flag(self.count_target, "count_target"),
+            lock_timeout=read.seconds(self.lock_timeout, "lock_timeout"),
+            announce=read.announcement(self.announce, "announce"),
+            shared=read.shared(self.shared, "shared"),
+        )
+
+    @property
+    def _takes_a_select(self) -> bool:
+        return self.action is not ActionName.DROP_TABLE
+
+    def _sql_and_parameters(self, read: Reader) -> tuple[str, Parameters]:
+        return read.text(self.sql, "sql"), read.parameters(self.parameters, "parameters")
+
+    def select(self, job: Job) -> Select:
+        return Select.read(*self._sql_and_parameters(RENDERED), job.db.sqlglot_dialect)
+
+    def query(self, job: Job, peers: Peers) -> Query:
+        return Query(self.select(job), peers.built_from_target)
 
     def execute(self, context: Context) -> dict[str, Any]:
         with naming(self.action, self.table):
-            dialect = dialect_for(BaseHook.get_connection(self.read("conn_id")).conn_type, self.database)
-            with dialect.connect(self.get_db_hook(), self._control(context)) as db:
-                table = db.resolve(self.read("table"))
-                peers = Peers(self, context, db, table)
-                job = Job(
-                    db=db,
-                    conn_id=self.read("conn_id"),
-                    table=table,
-                    run=_task_run(context),
-                    owner=self.ownership(db, peers),
-                    database=self.database,
-                    count_target=self.read("count_target"),
-                )
+            common, run = self._common_options(RENDERED), _task_run(context)
+            warehouse = warehouse_for(BaseHook.get_connection(common.conn_id).conn_type, self.database)
+            with warehouse.connect(self.get_db_hook(), self._control(common, run, context["ti"])) as db:
+                table = db.catalog.resolve(common.table)
+                peers = Peers(self, Peer(run.task_id, run.map_index, self.action, common.shared), context, db, table)
+                job = Job(db, common.conn_id, table, run, self.ownership(peers), self.database, common.count_target)
                 result = self.build(job, context, peers).execute()
                 self.report(job, result, context)
         self.log.info("%s", result)
@@ -143,15 +156,14 @@ class SqlActionOperator(BaseSQLOperator):
             if self.action in (ActionName.SETUP_TABLE, ActionName.DROP_TABLE):
                 self.outlets = [] if result.dry_run else self.outlets
             else:
-                announce(self, job, result, context["outlet_events"], when=self.read("announce"))
+                announce(self, job, result, context["outlet_events"], when=self.announce)
         except ValueError as error:
             self.log.warning("Airflow refuses this table's asset, so the load is not announced: %s", error)
         try:
-            # The provider's listener is loaded only where OpenLineage is switched on.
-            if "airflow.providers.openlineage.plugins.listener" in sys.modules:
+            if airflow_compat.openlineage_is_on():
                 from airflow_etl_craft.lineage import lineage_of
 
-                self._lineage = lineage_of(job, result)
+                self._lineage = lineage_of(job, self.select(job) if self._takes_a_select else None, result)
         except Exception as error:
             self.log.warning("Lineage could not be gathered: %s", error)
 
@@ -171,16 +183,13 @@ class SqlActionOperator(BaseSQLOperator):
         self._stop = self._stop or threading.Event()
         return self._stop
 
-    def _control(self, context: Context) -> Control:
-        run, ti = _task_run(context), context["ti"]
-
+    def _control(self, common: CommonOptions, run: TaskRun, ti: Any) -> Control:
         def still_running() -> bool:
-            # Airflow takes seconds to pass on a clear or a mark, and a commit would slip through meanwhile.
             index = run.map_index if run.map_index >= 0 else None
             found = ti.get_task_states(run.dag_id, map_index=index, task_ids=[run.task_id], run_ids=[run.run_id])
             return all(state == "running" for state in found.get(run.run_id, {}).values())
 
-        return Control(self.log, self.read("dry_run"), self.read("lock_timeout"), self._stop_signal(), still_running)
+        return Control(self.log, common.dry_run, common.lock_timeout, self._stop_signal(), still_running)
 
     @classmethod
     def get_hook(cls, conn_id: str, hook_params: dict[str, Any] | None = None) -> BaseHook:
@@ -208,11 +217,11 @@ class SqlActionOperator(BaseSQLOperator):
         if content is vars(self).get("sql") and arguments.is_sql_file(content):
             return self.render_file(self.sql, context, jinja_env)
         if isinstance(content, str):
-            return self._render(jinja_env.from_string(content), context)
+            return airflow_compat.render(self, jinja_env.from_string(content), context)
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def render_file(self, name: str, context: Context, jinja_env: jinja2.Environment | None = None) -> Any:
-        return self._render(self._load_file(name, jinja_env or self.get_template_env()), context)
+        return airflow_compat.render(self, self._load_file(name, jinja_env or self.get_template_env()), context)
 
     def _load_file(self, name: str, jinja_env: jinja2.Environment) -> jinja2.Template:
         with naming(self.action, self.table):
@@ -227,14 +236,6 @@ class SqlActionOperator(BaseSQLOperator):
 
 
 SELECT_FIELDS = (*SqlActionOperator.template_fields, "sql", "parameters")
-
-
-@functools.cache
-def _defaults(operator: type) -> dict[str, Any]:
-    """Collect the defaults of this package's constructors, which are known to be valid."""
-    ours = [vars(kind) for kind in operator.__mro__ if kind.__module__.startswith(f"{__package__}.")]
-    constructors = (inspect.unwrap(members["__init__"]) for members in ours if "__init__" in members)
-    return {name: value for init in constructors for name, value in (init.__kwdefaults__ or {}).items()}
 
 
 def _task_run(context: Context) -> TaskRun:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow_etl_craft.actions.base import Action, Job
+from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.create import Create
+from airflow_etl_craft.actions.options import CreateOptions
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
-from airflow_etl_craft.operators.arguments import Parameters
+from airflow_etl_craft.operators.arguments import RENDERED, Parameters, Reader
 from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
 from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.result import Result
+from airflow_etl_craft.tables.job import Job
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -57,20 +59,28 @@ class CreateTableOperator(SqlActionOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
-        self.accept(locals())
-        if shared not in (None, False):
+        self.sql = sql
+        self.parameters = parameters
+        self.allow_empty = allow_empty
+        self.checks = checks
+        self.table_properties = table_properties
+        self.shared = shared
+        self.check_arguments()
+
+    def options(self, read: Reader) -> CreateOptions:
+        if self.shared not in (None, False):
             raise DefinitionError(
-                f"{self.action} {table}: create replaces the whole table, so it cannot share it. "
+                "create replaces the whole table, so it cannot share it. "
                 "Use SetupTableOperator and OverwriteTableOperator, or pass shared=None."
             )
+        return CreateOptions(
+            allow_empty=read.flag(self.allow_empty, "allow_empty"),
+            checks=read.conditions(self.checks, "checks"),
+            table_properties=read.properties(self.table_properties, "table_properties"),
+        )
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        return Create(
-            job,
-            source=self.source(peers),
-            checks=self.read_checks(job.db),
-            **self.read_all("allow_empty", "table_properties"),
-        )
+        return Create(job, self.select(job), self.options(RENDERED))
 
     def report(self, job: Job, result: Result, context: Context) -> None:
         context["ti"].xcom_push(RECEIPT_KEY, receipt(job))

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
-from airflow_etl_craft.actions.base import Action, Job
+from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.delete import Delete
+from airflow_etl_craft.actions.options import DeleteOptions
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.operators.arguments import Columns, Parameters, Shared
+from airflow_etl_craft.operators.arguments import RENDERED, Columns, Parameters, Reader, Shared
 from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
 from airflow_etl_craft.operators.peers import Peers
+from airflow_etl_craft.tables.job import Job
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -50,8 +52,22 @@ class DeleteRowsOperator(SqlActionOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
-        self.accept(locals())
+        self.sql = sql
+        self.merge_key = merge_key
+        self.parameters = parameters
+        self.hard_delete = hard_delete
+        self.allow_stale = allow_stale
+        self.effective_at = effective_at
+        self.shared = shared
+        self.check_arguments()
+
+    def options(self, read: Reader) -> DeleteOptions:
+        return DeleteOptions(
+            merge_key=read.columns(self.merge_key, "merge_key"),
+            hard_delete=read.flag(self.hard_delete, "hard_delete"),
+            allow_stale=read.flag(self.allow_stale, "allow_stale"),
+            effective_at=read.optional_moment(self.effective_at, "effective_at"),
+        )
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        options = self.read_all("merge_key", "hard_delete", "allow_stale", "effective_at")
-        return Delete(job, source=self.source(peers), **options)
+        return Delete(job, self.select(job), self.options(RENDERED))

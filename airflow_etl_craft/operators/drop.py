@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from airflow_etl_craft.actions.base import Action, Job
+from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.drop import Drop
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.operators.base import SqlActionOperator
 from airflow_etl_craft.operators.create import RECEIPT_KEY, receipt
 from airflow_etl_craft.operators.peers import Peers, action_of
-from airflow_etl_craft.ownership import Ownership
+from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.tables.ownership import Ownership
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -28,8 +28,9 @@ class DropTableOperator(SqlActionOperator):
 
     def __init__(self, *, conn_id: str, table: str, dry_run: bool | str = False, **kwargs: Any) -> None:
         super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
+        self.check_arguments()
 
-    def ownership(self, db: Dialect, peers: Peers) -> Ownership:
+    def ownership(self, peers: Peers) -> Ownership:
         return Ownership()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:

@@ -12,13 +12,6 @@ from airflow.sdk import XComArg
 Expansion: TypeAlias = tuple[dict[str, Any], dict[str, Any]]
 
 
-def expansion_of(task: Any) -> Any:
-    """Return what a mapped task, or the mapped group around a task, expands over."""
-    if task.is_mapped:
-        return getattr(task, "op_kwargs_expand_input", task.expand_input).value
-    return task.get_closest_mapped_task_group()._expand_input.value
-
-
 def expansions(spec: Any, context: Any) -> list[Expansion]:
     """List each instance's arguments, in map order."""
     if isinstance(spec, XComArg):

@@ -6,53 +6,59 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
-from airflow_etl_craft.actions.base import Action, Job
-from airflow_etl_craft.actions.scd1 import Scd1Merge
-from airflow_etl_craft.actions.scd2 import Scd2Merge
-from airflow_etl_craft.actions.scd2_feed import Scd2FeedMerge
+from airflow_etl_craft.actions.base import Action
+from airflow_etl_craft.actions.merge import Scd1Merge, Scd2FeedMerge, Scd2Merge
+from airflow_etl_craft.actions.options import MergeOptions
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.errors import DefinitionError, naming
-from airflow_etl_craft.operators.arguments import Columns, Parameters, Shared
+from airflow_etl_craft.operators.arguments import RENDERED, Columns, Parameters, Reader, Shared
 from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
 from airflow_etl_craft.operators.peers import Peers
-from airflow_etl_craft.sqltext import Condition, Order
+from airflow_etl_craft.operators.sharing import ownership_of
+from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.tables.ownership import Ownership
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
 _MERGE_FIELDS = (*SELECT_FIELDS, "shared", "full_refresh", "checks")
-_NOT_IN_A_FEED = {
-    "delete_missing": "a feed holds only changes, so absence means nothing",
-    "preserve_target": "the outcome would depend on the order of arrival",
-    "effective_at": "the sequence column gives each version its start",
-}
 
 
 class MergeOperator(SqlActionOperator):
-    """What the two merges have in common."""
+    """What the two merges have in common. Each constructor assigns the arguments that it takes."""
 
-    def refuse_contradictions(self) -> None:
-        given = vars(self)
-        if not (given["sequence_column"] or given["delete_when"]):
-            return
-        with naming(self.action, self.table):
-            if not given["sequence_column"]:
-                raise DefinitionError("delete_when needs sequence_column to order the feed. Add it.")
-            for name, reason in _NOT_IN_A_FEED.items():
-                if given.get(name) not in (None, False):
-                    raise DefinitionError(f"{name} cannot go with sequence_column: {reason}. Remove one.")
+    merge_key: Columns
+    merge_compare_columns: Columns | None
+    dedupe_order: Columns | None
+    preserve_target: bool = False
+    effective_at: date | str | None = None
+    allow_stale: bool
+    schema_evolution: bool
+    full_refresh: bool | str
+    sequence_column: str | None
+    delete_when: str | None
+    delete_missing: bool
+    max_missing: float
+    checks: Mapping[str, str] | None
 
-    def merge_arguments(self, job: Job, peers: Peers) -> dict[str, Any]:
-        dialect = job.db.sqlglot
-        order, delete_when = self.read("dedupe_order"), self.read("delete_when")
-        return {
-            "source": self.source(peers),
-            "checks": self.read_checks(job.db),
-            "dedupe_order": Order.read(", ".join(order), dialect) if order else Order(),
-            "delete_when": delete_when and Condition.read(delete_when, dialect, "delete_when").sql,
-            **self.read_all("merge_key", "merge_compare_columns", "allow_stale", "schema_evolution"),
-            **self.read_all("full_refresh", "sequence_column", "delete_missing", "max_missing"),
-        }
+    def options(self, read: Reader) -> MergeOptions:
+        return MergeOptions(
+            merge_key=read.columns(self.merge_key, "merge_key"),
+            merge_compare_columns=read.optional_columns(self.merge_compare_columns, "merge_compare_columns"),
+            dedupe_order=read.optional_columns(self.dedupe_order, "dedupe_order"),
+            preserve_target=read.flag(self.preserve_target, "preserve_target"),
+            effective_at=read.optional_moment(self.effective_at, "effective_at"),
+            allow_stale=read.flag(self.allow_stale, "allow_stale"),
+            schema_evolution=read.flag(self.schema_evolution, "schema_evolution"),
+            full_refresh=read.flag(self.full_refresh, "full_refresh"),
+            sequence_column=read.optional_text(self.sequence_column, "sequence_column"),
+            delete_when=read.optional_text(self.delete_when, "delete_when"),
+            delete_missing=read.flag(self.delete_missing, "delete_missing"),
+            max_missing=read.fraction(self.max_missing, "max_missing"),
+            checks=read.conditions(self.checks, "checks"),
+        )
+
+    def ownership(self, peers: Peers) -> Ownership:
+        return ownership_of(peers, clears=self.options(RENDERED).full_refresh)
 
 
 class Scd1MergeOperator(MergeOperator):
@@ -104,11 +110,25 @@ class Scd1MergeOperator(MergeOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
-        self.accept(locals())
-        self.refuse_contradictions()
+        self.sql = sql
+        self.merge_key = merge_key
+        self.parameters = parameters
+        self.merge_compare_columns = merge_compare_columns
+        self.dedupe_order = dedupe_order
+        self.preserve_target = preserve_target
+        self.allow_stale = allow_stale
+        self.schema_evolution = schema_evolution
+        self.shared = shared
+        self.full_refresh = full_refresh
+        self.sequence_column = sequence_column
+        self.delete_when = delete_when
+        self.delete_missing = delete_missing
+        self.max_missing = max_missing
+        self.checks = checks
+        self.check_arguments()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        return Scd1Merge(job, preserve_target=self.read("preserve_target"), **self.merge_arguments(job, peers))
+        return Scd1Merge(job, self.query(job, peers), self.options(RENDERED))
 
 
 class Scd2MergeOperator(MergeOperator):
@@ -150,9 +170,24 @@ class Scd2MergeOperator(MergeOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
-        self.accept(locals())
-        self.refuse_contradictions()
+        self.sql = sql
+        self.merge_key = merge_key
+        self.parameters = parameters
+        self.merge_compare_columns = merge_compare_columns
+        self.dedupe_order = dedupe_order
+        self.effective_at = effective_at
+        self.allow_stale = allow_stale
+        self.schema_evolution = schema_evolution
+        self.shared = shared
+        self.full_refresh = full_refresh
+        self.sequence_column = sequence_column
+        self.delete_when = delete_when
+        self.delete_missing = delete_missing
+        self.max_missing = max_missing
+        self.checks = checks
+        self.check_arguments()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        merge = Scd2FeedMerge if self.read("sequence_column") else Scd2Merge
-        return merge(job, effective_at=self.read("effective_at"), **self.merge_arguments(job, peers))
+        options = self.options(RENDERED)
+        merge = Scd2FeedMerge if options.sequence_column else Scd2Merge
+        return merge(job, self.query(job, peers), options)

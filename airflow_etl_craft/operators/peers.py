@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,22 +10,19 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import XComArg
-from airflow.sdk.definitions._internal.expandinput import MappedArgument
-from airflow.sdk.definitions.param import process_params
 
+from airflow_etl_craft import airflow_compat
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.operators import arguments
-from airflow_etl_craft.operators.mapping import Expansion, expansion_of, expansions
+from airflow_etl_craft.operators.mapping import Expansion, expansions
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.shared import SharedOptions
 from airflow_etl_craft.sqltext import name_parts, tables_in
+from airflow_etl_craft.warehouses.base import Warehouse
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
-
-    from airflow_etl_craft.operators.base import SqlActionOperator
 
 UNKNOWN: Any = object()  # a value that only another task's run will settle
 
@@ -39,8 +35,8 @@ class Peer:
     map_index: int
     action: ActionName
     shared: SharedOptions | bool | None  # as `arguments.shared` gives it, or UNKNOWN
-    shared_is_templated: bool
-    merge_key: tuple[str, ...]
+    shared_is_templated: bool = False
+    merge_key: tuple[str, ...] = ()
 
     @property
     def options(self) -> SharedOptions | None:
@@ -50,21 +46,13 @@ class Peer:
         return repr(self.task_id) + (f"[{self.map_index}]" if self.map_index >= 0 else "")
 
 
+@dataclass(frozen=True)
 class Peers:
-    def __init__(self, operator: SqlActionOperator, context: Context, db: Dialect, table: TableName) -> None:
-        self.operator = operator
-        self.context = context
-        self.db = db
-        self.table = table
-        map_index = context["ti"].map_index
-        self.me = Peer(
-            task_id=operator.task_id,
-            map_index=-1 if map_index is None else map_index,
-            action=operator.action,
-            shared=operator.read("shared"),
-            shared_is_templated=False,
-            merge_key=(),
-        )
+    operator: Any  # the running one, which renders the others' arguments
+    me: Peer
+    context: Context
+    db: Warehouse
+    table: TableName
 
     @cached_property
     def writers(self) -> list[Peer]:
@@ -86,18 +74,19 @@ class Peers:
                 instance = _Instance(task, self.me.map_index, _arguments_of(task), {}, self)
                 sql, table = instance.select(), instance.get("table")
                 if isinstance(sql, str) and isinstance(table, str) and self._shares_the_connection(instance):
-                    read = tables_in(sql, self.db.sqlglot) or ()
+                    read = tables_in(sql, self.db.sqlglot_dialect) or ()
                     if any(self._is_named(name, known) for name in read for known in built):
-                        built.append(self.db.resolve(table))
+                        built.append(self.db.catalog.resolve(table))
         return built[1:]
 
     def _instances(self, task: Any) -> Iterator[_Instance]:
         given = _arguments_of(task)
         if not (task.is_mapped or task.get_closest_mapped_task_group()):
             yield _Instance(task, -1, given, {}, self)
-        elif not (isinstance(table := given.get("table"), str) and arguments.is_settled(table)) or self._is_named(
-            table
-        ):
+            return
+        # Listing a mapped task's instances costs requests, so skip one that plainly writes another table.
+        table = given.get("table")
+        if not (isinstance(table, str) and arguments.is_settled(table)) or self._is_named(table):
             for index, (literal, final) in enumerate(_mapped_arguments(task, given, self.context)):
                 yield _Instance(task, index, {**given, **literal}, final, self)
 
@@ -106,7 +95,7 @@ class Peers:
         try:
             if not isinstance(name, str) or name_parts(name)[-1][0].lower() != table.name.lower():
                 return False
-            return self.db.resolve(name) == table
+            return self.db.catalog.resolve(name) == table
         except DefinitionError:
             return False  # that task's own run will say what is wrong with its name
 
@@ -150,8 +139,7 @@ class _Instance:
     @cached_property
     def _own_context(self) -> Any:
         context, own = self.peers.context, {**self.given, **self.final, "task_id": self.task.task_id}
-        dag, task = with_own_params(self.task.dag), with_own_params(self.task)
-        params = process_params(dag, task, context["dag_run"].conf, suppress_exception=True)
+        params = airflow_compat.params_of(self.task, context["dag_run"].conf, lenient=True)
         params.update(own.get("params", {}) if self.task.is_mapped else {})
         ti = _OtherTaskInstance(context["ti"], task_id=self.task.task_id, map_index=self.map_index)
         return {**context, "task": SimpleNamespace(**own), "ti": ti, "task_instance": ti, "params": params}
@@ -185,12 +173,15 @@ def _arguments_of(task: Any) -> Mapping[str, Any]:
         return dict(vars(task))
     # Until it runs, a mapped task holds only the default_args that every operator takes.
     defaults = {**task.dag.default_args, **(task.task_group.default_args if task.task_group else {})}
-    return {**{name: value for name, value in defaults.items() if name != "params"}, **task.partial_kwargs}
+    return {
+        **{name: value for name, value in defaults.items() if name != "params"},
+        **airflow_compat.fixed_arguments(task),
+    }
 
 
 def _mapped_arguments(task: Any, given: Mapping[str, Any], context: Context) -> Iterator[Expansion]:
     """Yield what each instance adds to a task's arguments. There is always one, if need be of unknowns."""
-    spec = expansion_of(task)
+    spec = airflow_compat.expansion_of(task)
     expanded = []
     with suppress(Exception):  # the task that it expands over has not run yet
         expanded = expansions(spec, context)
@@ -198,16 +189,9 @@ def _mapped_arguments(task: Any, given: Mapping[str, Any], context: Context) -> 
     for literal, final in expanded or [({}, dict.fromkeys(mapped, UNKNOWN))]:
         if not task.is_mapped:
             # A mapped group's arguments reach its tasks by reference, and are not rendered.
-            references = {name: value._key for name, value in given.items() if isinstance(value, MappedArgument)}
+            references = {name: key for name in given if (key := airflow_compat.group_argument_name(given[name]))}
             yield {}, {name: (literal | final).get(key, UNKNOWN) for name, key in references.items()}
-        elif hasattr(task, "op_kwargs_expand_input"):
+        elif airflow_compat.expands_a_functions_arguments(task):
             yield {"op_kwargs": {**given["op_kwargs"], **literal, **final}}, {}
         else:
             yield literal, final
-
-
-def with_own_params(holder: Any) -> Any:
-    """Copy a DAG or a task for `process_params`, which writes a run's values into the params that it is given."""
-    copied = copy.copy(holder)
-    object.__setattr__(copied, "params", copy.deepcopy(holder.params))
-    return copied

@@ -7,16 +7,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow_etl_craft import audit
-from airflow_etl_craft.actions.base import Action, Job
+from airflow_etl_craft.actions.base import Action
+from airflow_etl_craft.actions.options import SetupOptions
 from airflow_etl_craft.actions.setup import Setup
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.errors import DefinitionError
-from airflow_etl_craft.operators.arguments import Columns, Parameters, Shared
+from airflow_etl_craft.operators.arguments import RENDERED, Columns, Parameters, Reader, Shared
 from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
 from airflow_etl_craft.operators.peers import UNKNOWN, Peers
 from airflow_etl_craft.operators.sharing import owning, refuse_mixed_sharing
-from airflow_etl_craft.ownership import Ownership
+from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.tables.ownership import Ownership
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -54,9 +55,23 @@ class SetupTableOperator(SqlActionOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(conn_id=conn_id, table=table, dry_run=dry_run, **kwargs)
-        self.accept(locals())
+        self.sql = sql
+        self.parameters = parameters
+        self.setup_for = setup_for
+        self.merge_key = merge_key
+        self.shared = shared
+        self.table_properties = table_properties
+        self.check_arguments()
 
-    def ownership(self, db: Dialect, peers: Peers) -> Ownership:
+    def options(self, read: Reader) -> SetupOptions:
+        merge_key = read.optional_columns(self.merge_key, "merge_key")
+        return SetupOptions(
+            setup_for=read.optional_loader(self.setup_for, "setup_for"),
+            merge_keys=[merge_key] if merge_key else [],
+            table_properties=read.properties(self.table_properties, "table_properties"),
+        )
+
+    def ownership(self, peers: Peers) -> Ownership:
         declared = [peers.me] if peers.me.shared is not None else []
         loaders = [peer for peer in peers.writers if peer.action in audit.LOADERS]
         refuse_mixed_sharing([*declared, *peers.writers])
@@ -67,18 +82,12 @@ class SetupTableOperator(SqlActionOperator):
                 "Pass shared= to the setup too, or run the setup after that task."
             )
         options = known[0].options if known else None
-        return owning(db, replace(options, writer_id=None)) if options else Ownership()
+        return owning(peers.db, replace(options, writer_id=None)) if options else Ownership()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        given = self.read("merge_key")
-        keys = [given] if given else [peer.merge_key for peer in peers.writers if peer.merge_key]
-        return Setup(
-            job,
-            source=self.source(peers),
-            writer=self.read("setup_for") or _writer(peers),
-            merge_keys=list(dict.fromkeys(map(tuple, keys))),
-            table_properties=self.read("table_properties"),
-        )
+        given = self.options(RENDERED)
+        keys = given.merge_keys or list(dict.fromkeys(peer.merge_key for peer in peers.writers if peer.merge_key))
+        return Setup(job, self.select(job), given.setup_for or _writer(peers), keys, given.table_properties)
 
 
 def _writer(peers: Peers) -> ActionName:

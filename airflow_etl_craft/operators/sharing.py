@@ -7,20 +7,18 @@ from dataclasses import replace
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.dialects.base import Dialect
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.operators.peers import UNKNOWN, Peer, Peers
-from airflow_etl_craft.ownership import ByColumn, ByCondition, Ownership, Undeclared
 from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN, SharedOptions
 from airflow_etl_craft.sqltext import Condition
+from airflow_etl_craft.tables.ownership import ByColumn, ByCondition, Ownership, Undeclared
+from airflow_etl_craft.warehouses.base import Warehouse
 
 
-def ownership_of(db: Dialect, peers: Peers) -> Ownership:
+def ownership_of(peers: Peers, *, clears: bool) -> Ownership:
+    """`clears` says whether the task removes all of its writer's rows."""
     me, options = peers.me, peers.me.options
     refuse_mixed_sharing([me, *peers.writers])
-    clears = me.action is ActionName.OVERWRITE_TABLE or (
-        "full_refresh" in vars(peers.operator) and peers.operator.read("full_refresh")
-    )
     if options is None:
         if me.shared is False:
             return Ownership()
@@ -33,16 +31,16 @@ def ownership_of(db: Dialect, peers: Peers) -> Ownership:
         _refuse_twin_instances(me, peers.writers)
     # A delete names its keys, so it may reach across its own DAG's partitions, as to expire old days.
     rivals = [peer for peer in peers.writers if peer.action in audit.LOADERS and me.action in audit.LOADERS]
-    return owning(db, options, me.task_id, rivals)
+    return owning(peers.db, options, me.task_id, rivals)
 
 
-def owning(db: Dialect, options: SharedOptions, task_id: str = "", others: Sequence[Peer] = ()) -> Ownership:
+def owning(db: Warehouse, options: SharedOptions, task_id: str = "", others: Sequence[Peer] = ()) -> Ownership:
     if options.where is None:
-        db.check_name(options.column)
+        db.catalog.check_name(options.column)
         return ByColumn(options.column, options.writer_id or audit.ADOPTED)
-    where = Condition.read(options.where, db.sqlglot, "shared's where")
+    where = Condition.read(options.where, db.sqlglot_dialect, "shared's where")
     rivals = {
-        str(peer): Condition.read(peer.options.where, db.sqlglot, f"the where of task {peer}")
+        str(peer): Condition.read(peer.options.where, db.sqlglot_dialect, f"the where of task {peer}")
         for peer in others
         if peer.options and peer.options.where and not peer.shared_is_templated
     }
@@ -105,7 +103,7 @@ def _refuse_erasing(loaders: list[Peer]) -> None:
     if loaders:
         raise DefinitionError(
             f"this would erase the rows of {', '.join(map(str, loaders[:10]))}, which the DAG also loads into "
-            f"this table. {Undeclared.trespass}"
+            f"this table. {Undeclared.remedy}"
         )
 
 

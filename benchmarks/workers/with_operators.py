@@ -9,12 +9,12 @@ import sqlglot
 from airflow.sdk import DAG, Asset, Connection
 
 from airflow_etl_craft import operators
-from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.testing import LocalRun
+from airflow_etl_craft.warehouses import warehouse_for
 
 for conn_type in json.loads(os.environ["BENCH_CONN_TYPES"]):  # imports belong to start-up
     Asset(f"{conn_type}://host/a/b" + "/c" * (conn_type != "mysql"))
-    sqlglot.tokenize("SELECT 1", dialect_for(conn_type).sqlglot)
+    sqlglot.tokenize("SELECT 1", warehouse_for(conn_type).sqlglot_dialect)
     Connection(conn_id="none", conn_type=conn_type).get_hook()
 
 

@@ -17,5 +17,5 @@ def limited_user(wh):
     else:
         rights = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, CREATE TEMPORARY TABLES"
         wh.sql(f"CREATE USER {user}", f"GRANT {rights} ON {wh.schema}.* TO {user}")
-        connection = {**wh.connection, "login": user, "schema": wh.schema}
+        connection = {**wh.connection, "login": user, "schema": wh.schema, "extra": {}}  # some settings need rights
     return wh.register(f"{wh.conn_id}_limited", connection)

@@ -99,7 +99,7 @@ def test_collations_hide_nothing(t, wh, merge):
     source = Table(wh, "source").name
     wh.sql(f"CREATE TABLE {source} (id {loose}, val {loose})")
     for val in ("Bob", "BOB", "BOB "):
-        wh.sql(f"DELETE FROM {source}", f"INSERT INTO {source} VALUES ('a', '{val}'), ('A', 'x'), ('a ', 'y')")
+        wh.sql(f"TRUNCATE {source}", f"INSERT INTO {source} VALUES ('a', '{val}'), ('A', 'x'), ('a ', 'y')")
         assert counts(t.load(merge, f"SELECT * FROM {source}")).get("updated", 0) == (val != "Bob")
     t.load("delete", wh.select([("A",)], id="text"))
     assert t.live(merge) == [("a", "BOB "), ("a ", "y")]

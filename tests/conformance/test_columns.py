@@ -236,3 +236,43 @@ def test_an_invisible_column_is_compared(t):
     for val in "aab":
         t.load("scd2", [(1, val)])
     assert t.history() == [(1, "a", "NN"), (1, "b", "YN")]
+
+
+@pytest.mark.only("mysql", "mariadb")
+@pytest.mark.parametrize("action", ["create", "append", "scd2"])
+def test_a_timestamp_in_an_hour_that_repeats_is_not_moved(t, wh, action):
+    source, clocks_go_back = Table(wh, "source").name, 1792890000
+    wh.create_schema()
+    wh.sql(
+        "INSERT INTO mysql.time_zone (use_leap_seconds) VALUES ('N')",
+        f"INSERT INTO mysql.time_zone_name VALUES ('{wh.schema}', LAST_INSERT_ID())",
+        "INSERT INTO mysql.time_zone_transition_type VALUES (LAST_INSERT_ID(), 0, 7200, 1, 'S'), "
+        "(LAST_INSERT_ID(), 1, 3600, 0, 'W')",
+        "INSERT INTO mysql.time_zone_transition VALUES (LAST_INSERT_ID(), 0, 0), "
+        f"(LAST_INSERT_ID(), {clocks_go_back}, 1)",
+        f"CREATE TABLE {source} (id integer, val timestamp NULL)",
+        *(f"INSERT INTO {source} VALUES ({s}, FROM_UNIXTIME({clocks_go_back + s}))" for s in (-3601, 60, 3600)),
+    )
+    in_that_zone = wh.variant(init_command=f"SET time_zone = '{wh.schema}'")
+    t.start(action, f"SELECT * FROM {source} WHERE id <> 60", conn_id=in_that_zone)
+    with t.refuses("'val' may be misread in 1 row.*SET time_zone", DataError):
+        t.load(action, f"SELECT * FROM {source}", conn_id=in_that_zone)
+    t.load(action, f"SELECT * FROM {source}")
+    assert set(t.rows(f"id, UNIX_TIMESTAMP(val) - {clocks_go_back}")) == {(-3601, -3601), (60, 60), (3600, 3600)}
+
+
+@pytest.mark.only("postgres", "mysql", "mariadb")
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_value_that_only_seems_to_convert_back_is_refused(t, wh, which):
+    on_postgres = [("oid", "-1"), ("varchar(2)", "CAST(ROW(NULL, NULL, NULL) AS pg_timezone_abbrevs)")]
+    on_mysql = [("datetime", "TIME '10:00:00'"), ("time", "CURRENT_DATE")]
+    stored_type, value = (on_postgres if wh.name == "postgres" else on_mysql)[which]
+    t.define("append", f"id integer, val {stored_type}")
+    with t.refuses("column 'val' is", DataError):
+        t.load("append", f"SELECT 1 AS id, {value} AS val")
+
+
+def test_a_float_becomes_the_decimal_that_it_shows(t, wh):
+    t.define("append", "id integer, val decimal(38,18)")
+    t.load("append", wh.select([(1, "0.30000000000000004")], id="integer", val="double"))
+    assert t.rows() == [(1, Decimal("0.30000000000000004"))]

@@ -63,7 +63,7 @@ def test_text_that_a_function_raises_shows_only_if_it_is_in_the_select(t, wh, se
     raises = {"duckdb": "error", "postgres": f"{wh.schema}.raises", "trino": "fail"}[wh.name]
     if wh.name == "postgres":
         wh.sql(f"CREATE FUNCTION {raises}(text) RETURNS int AS $$ BEGIN RAISE '%', $1; END $$ LANGUAGE plpgsql")
-    select = f"SELECT id FROM {secrets} WHERE {raises}({{}}) IS NULL"
+    select = f"SELECT id FROM {secrets} WHERE CAST({raises}({{}}) AS integer) = id"
     with pytest.raises(WarehouseError, match="the source is late"):
         t.load("create", select.format("'the source is late'"))
     with pytest.raises(WarehouseError) as failure:
@@ -87,8 +87,9 @@ def test_parameters_are_not_quoted(t, wh, log, select):
         ("SELECT 1 AS id FORM nowhere", "(?i)syntax|mismatched"),
         ("SELECT no_such_column FROM {secrets}", "no_such_column"),
         ("SELECT no_such_function(id) AS id FROM {secrets}", "no_such_function"),
+        ("SELECT no_such_alias.id FROM {secrets}", "no_such_alias"),
     ],
-    ids=["syntax", "column", "function"],
+    ids=["syntax", "column", "function", "alias"],
 )
 def test_a_permanent_error_uses_no_retries(t, secrets, select, named):
     with pytest.raises(AirflowFailException, match=named):

@@ -1,9 +1,11 @@
 """A merge takes one of four routes, and the rules for keys must hold on each."""
 
+import re
 from functools import partial
 
 import pytest
 
+from airflow_etl_craft.actions.merge.route import Route
 from airflow_etl_craft.errors import DataError, DefinitionError
 from tests.support.tables import MERGES, counts
 
@@ -11,18 +13,47 @@ both_merges = pytest.mark.parametrize("merge", MERGES)
 CHECKED = {"checks": {"anything": "1 = 1"}}  # which stages the SELECT
 
 
-@pytest.fixture(params=[{}, CHECKED], ids=["straight", "staged"])
-def load(request, t, merge):
-    return partial(t.load, merge, **request.param)
+FILL_DIRECTLY, FILL_FROM_A_STAGE, COMPARE_DIRECTLY, COMPARE_FROM_A_STAGE = Route
 
 
-@pytest.fixture(params=[0, 1], ids=["empty", "filled"])
-def stored(request):
+def on_routes(*routes):
+    """Run a test on each of these routes. It fails unless `load` really takes that route."""
+    needs = {
+        FILL_DIRECTLY: [pytest.mark.needs("direct_inserts")],
+        COMPARE_DIRECTLY: [pytest.mark.needs("direct_joins")],
+    }
+    return pytest.mark.parametrize(
+        "route", [pytest.param(r, id=r.name.lower(), marks=needs.get(r, ())) for r in routes]
+    )
+
+
+every_route = on_routes(*Route)
+comparing_routes = on_routes(COMPARE_DIRECTLY, COMPARE_FROM_A_STAGE)
+deduping_routes = on_routes(FILL_FROM_A_STAGE, COMPARE_DIRECTLY, COMPARE_FROM_A_STAGE)
+
+
+@pytest.fixture
+def load(t, merge, route, log):
+    taken = []
+
+    def merge_and_note_the_route(*arguments, **options):
+        try:
+            return t.load(merge, *arguments, **options, **(CHECKED if route.stages else {}))
+        finally:
+            taken.append(re.findall(r"Route (\w+):", log())[-1])
+
+    yield merge_and_note_the_route
+    assert taken[0] == route.name
+
+
+@pytest.fixture
+def stored(route):
     """How many rows the table starts with."""
-    return request.param
+    return 0 if route.fills else 1
 
 
 @both_merges
+@every_route
 def test_a_null_key_is_refused_by_column(t, wh, merge, load, stored):
     select, key = partial(wh.select, id="integer", part="text", val="text"), {"merge_key": ["id", "part"]}
     t.start(merge, select([(1, "p", "a")][:stored]), **key)
@@ -43,6 +74,7 @@ def test_a_not_null_key_column_gets_the_same_refusal(t):
 
 
 @both_merges
+@every_route
 def test_identical_rows_collapse(t, merge, load, stored):
     t.start(merge, [(1, "a")][:stored])
     result = load([(1, "a"), (1, "a"), (2, None), (2, None), (3, "c")])
@@ -53,6 +85,7 @@ def test_identical_rows_collapse(t, merge, load, stored):
 
 
 @both_merges
+@every_route
 def test_differing_rows_with_one_key_fail(t, merge, load, stored):
     t.start(merge, [(1, "a")][:stored])
     for rows in ([(1, "a"), (1, "b")], [(1, None), (1, "a")], [(1, "b"), (1, "B")]):
@@ -61,6 +94,7 @@ def test_differing_rows_with_one_key_fail(t, merge, load, stored):
 
 
 @both_merges
+@on_routes(FILL_DIRECTLY, FILL_FROM_A_STAGE)
 def test_a_refresh_settles_repeats_and_spares_other_writers(t, merge, load):
     t.start(merge, [(1, "theirs")], shared={"writer_id": "other"})
     mine = {"shared": {"writer_id": "me"}, "full_refresh": True}
@@ -81,6 +115,7 @@ def test_repeats_are_found_among_any_ids(t, wh, ids):
 
 
 @both_merges
+@every_route
 def test_rows_that_differ_outside_the_compare_list_still_differ(t, wh, merge, load, stored):
     select = partial(wh.select, id="integer", val="text", note="text")
     t.start(merge, select([(1, "a", "x")][:stored]))
@@ -89,6 +124,7 @@ def test_rows_that_differ_outside_the_compare_list_still_differ(t, wh, merge, lo
 
 
 @both_merges
+@deduping_routes
 def test_dedupe_order_picks_the_same_winner_in_any_order(t, wh, merge, load, stored):
     def dedupe(*rows, order="SEEN DESC"):
         return load(wh.select(rows, id="integer", val="text", seen="integer"), dedupe_order=order)
@@ -109,6 +145,7 @@ def test_dedupe_order_picks_the_same_winner_in_any_order(t, wh, merge, load, sto
 
 @both_merges
 @pytest.mark.parametrize("value", ["a", "c"], ids=["like one of them", "like neither"])
+@comparing_routes
 def test_a_table_with_two_current_rows_for_a_key_is_refused(t, merge, load, value):
     t.start(merge, [(1, "a"), (1, "b")], merge_key=["id", "val"])
     with t.refuses(r"several current rows for one key \(id=1\)"):
@@ -116,6 +153,7 @@ def test_a_table_with_two_current_rows_for_a_key_is_refused(t, merge, load, valu
 
 
 @both_merges
+@comparing_routes
 def test_a_snapshot_large_enough_for_the_bulk_plans(t, wh, merge, load):
     digits = f"({wh.select([(n,) for n in range(12)], n='integer')})"
 
@@ -144,13 +182,14 @@ def test_a_delete_may_select_everything_from_the_table(t, merge, hard_delete):
 
 
 @both_merges
+@deduping_routes
 def test_keys_that_share_a_long_start_stay_apart(t, wh, merge, load, stored):
     def select(*rows):
         return " UNION ALL ".join(f"SELECT '{'x' * 1100}{end}' AS id, {val} AS val" for end, val in rows)
 
     t.set_up(merge, select(("a", 1)))
     if stored:
-        load(select(("a", 1)))
+        t.load(merge, select(("a", 1)))
     load(select(("a", 1), ("b", 2), ("a", 3), ("b", 4)), dedupe_order="val DESC")
     assert t.live(merge, "val") == [(3,), (4,)]
 
@@ -164,10 +203,11 @@ def test_an_order_that_the_server_would_cut_short_is_refused(t):
 
 
 @both_merges
-def test_a_misspelt_dedupe_order_fails_before_any_key_repeats(t, merge, load, stored):
-    t.start(merge, [(1, "a")][:stored])
+@pytest.mark.parametrize("rows", [[], [(1, "a")]], ids=["empty", "filled"])
+def test_a_misspelt_dedupe_order_fails_before_any_key_repeats(t, merge, rows):
+    t.start(merge, rows)
     with t.refuses("dedupe_order.*vla", DefinitionError):
-        load([(1, "b")], dedupe_order="vla DESC")
+        t.load(merge, [(1, "b")], dedupe_order="vla DESC")
 
 
 @both_merges

@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 from airflow.sdk import BaseHook
 
-from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import DefinitionError, LoadError
-from airflow_etl_craft.session import Control
+from airflow_etl_craft.warehouses import warehouse_for
+from airflow_etl_craft.warehouses.base import Control
 from tests.support import servers
 from tests.support.tables import Table, counts, run_of
 
@@ -193,20 +193,36 @@ def test_mysql_fits_wide_text_into_a_row(t, wh, action, widths):
     assert t.live(action, f"c0, LENGTH(c{len(widths) - 1})") == [("changed", widths[-1] if widths[1:] else 7)]
 
 
-def rows_examined(wh, load):
-    """Count the rows that MariaDB's joins look at during a load, which says more than a stopwatch."""
-    seen = []
-
-    def count(driver, sql, parameters):
-        if sql == "COMMIT":
-            seen.extend(int(n) for _, n in send(driver, "SHOW SESSION STATUS LIKE 'Handler_read%'", None).rows)
-        return send(driver, sql, parameters)
-
-    driver = dialect_for("mysql").driver
+def asked_in_its_session(load, question):
+    """Run a load, and return the answers to what `question` asks just before each of its statements."""
+    answers, driver = [], warehouse_for("mysql").driver
     send = driver.send
-    with mock.patch.object(driver, "send", count):
+
+    def ask_first(self, sql, parameters):
+        if asked := question(sql):
+            answers.extend(send(self, asked, None).rows)
+        return send(self, sql, parameters)
+
+    with mock.patch.object(driver, "send", ask_first):
         load()
-    return sum(seen)
+    return answers
+
+
+def rows_examined(load):
+    """Count the rows that a load's joins look at, which says more than a stopwatch."""
+    counters = asked_in_its_session(load, lambda sql: sql == "COMMIT" and "SHOW SESSION STATUS LIKE 'Handler_read%'")
+    return sum(int(count) for _, count in counters)
+
+
+@pytest.mark.only("mariadb")
+def test_mariadb_deletes_by_a_key_without_an_index_through_a_hash_join(t, wh):
+    def explain_the_join(sql):
+        return "_etl_verdict\nFROM" in sql and f"EXPLAIN {sql.partition(chr(10))[2]}"
+
+    select = f"SELECT seq AS id FROM {wh.schema}.seq_1_to_2000"
+    t.start("append", select)
+    plan = asked_in_its_session(lambda: t.load("delete", select, hard_delete=True), explain_the_join)
+    assert [step[3] for step in plan] == ["ALL", "hash_ALL"]
 
 
 @mysql
@@ -221,7 +237,7 @@ def test_mysql_work_grows_in_step_with_a_keys_versions(wh):
         t = Table(wh, f"t{versions}")
         t.start("scd2", select.format(0), sequence_column="seen")
         both = f"{select.format(0)} UNION ALL {select.format(1)}"
-        return rows_examined(wh, lambda: t.load("scd2", both, sequence_column="seen"))
+        return rows_examined(lambda: t.load("scd2", both, sequence_column="seen"))
 
     assert cost(250) < 15 * cost(25)
 
@@ -230,8 +246,8 @@ def test_mysql_work_grows_in_step_with_a_keys_versions(wh):
 def test_a_duckdb_assets_uri_does_not_depend_on_the_working_folder(wh, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     hook = BaseHook.get_connection(wh.register(wh.conn_id, {"conn_type": "duckdb", "host": "~/w.duckdb"})).get_hook()
-    with dialect_for("duckdb").connect(hook, Control()) as db:
-        assert db.address() == f"duckdb://{tmp_path}/w.duckdb"
+    with warehouse_for("duckdb").connect(hook, Control()) as db:
+        assert db.catalog.address() == f"duckdb://{tmp_path}/w.duckdb"
 
 
 @pytest.mark.only("mysql")
@@ -286,11 +302,12 @@ def test_trino_collects_statistics_for_a_created_table_but_not_for_scratch(t, wh
         return {column: distinct for column, _, distinct, *_ in wh.sql(f"SHOW STATS FOR {table}")}["id"]
 
     def look_before_dropping(sql):
-        of_scratch.append(distinct_ids(sql.split()[-1]))
+        if sql.startswith("DROP TABLE"):
+            of_scratch.append(distinct_ids(sql.split()[-1]))
         return sql
 
     of_scratch = []
-    before_each("^DROP TABLE", look_before_dropping)
+    before_each("Clean up", look_before_dropping)
     t.load("create", [(1, "a"), (2, "a")], checks={"which stages the SELECT": "id > 0"})
     assert (of_scratch, distinct_ids(t.name)) == ([None], 2)
 
@@ -306,7 +323,7 @@ def test_trino_loads_for_a_user_who_may_not_set_session_properties(t, wh):
 @trino
 def test_trino_compares_afresh_when_rows_change_under_it(t, cut_in, log):
     t.start("scd1", [(1, "a")], run_of(1))
-    cut_in("^MERGE", lambda: t.load("scd1", [(2, "rival")], run_of(2)))
+    cut_in("Write the changes", lambda: t.load("scd1", [(2, "rival")], run_of(2)))
     assert counts(t.load("scd1", [(2, "mine")], run_of(3))) == {"updated": 1}
     assert t.rows() == [(1, "a"), (2, "mine")]
     assert "Attempt 1 wrote nothing" in log()
@@ -320,6 +337,6 @@ def test_trino_fails_loudly_if_a_key_ends_up_doubled(t, wh, before_each):
         return re.sub(r"fail\('[^']*'\)", "TRUE", sql)
 
     t.set_up("scd1")
-    before_each("^MERGE", slip_a_row_in_unnoticed)
+    before_each("Write the changes", slip_a_row_in_unnoticed)
     with pytest.raises(LoadError, match="do not have one live row each: id=1"):
         t.load("scd1", [(1, "mine")])

@@ -112,6 +112,6 @@ def test_a_rerun_through_a_view_that_cannot_be_seen_is_refused(t, wh, limited_us
 def test_a_select_that_reads_the_target_runs_again_after_a_conflict(t, wh, cut_in):
     t.start("scd1", [(1, "a")])
     add_views(t)
-    cut_in("^MERGE", lambda: t.load("scd1", [(2, "rival")], dag="other"))
+    cut_in("Write the changes", lambda: t.load("scd1", [(2, "rival")], dag="other"))
     t.load("scd1", f"SELECT MAX(id) + 1 AS id, 'next' AS val FROM {wh.schema}.outer_view")
     assert t.rows() == [(1, "a"), (2, "rival"), (3, "next")]

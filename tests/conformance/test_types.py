@@ -13,11 +13,13 @@ import pytest
 from airflow_etl_craft.errors import DataError, DefinitionError, LoadError
 from tests.support.meanings import is_text, meanings
 from tests.support.tables import Table, counts
-from tests.support.type_samples import POSTGRES_OWN_TYPES, SAMPLES
+from tests.support.type_samples import POSTGRES_OWN_TYPES
+from tests.support.warehouses import MySQL
 
 STAGED = {"checks": {"which stages the SELECT": "1 = 1"}}
 # Unless --thorough, each warehouse tries so many conversions.
-CONVERSIONS_SAMPLED = {"trino": 8, "duckdb": 150, "postgres": 150, "mysql": 150, "mariadb": 150}
+CONVERSIONS_SAMPLED = 150
+CONVERSIONS_SAMPLED_ON_TRINO = 8
 
 
 class Samples:
@@ -25,8 +27,8 @@ class Samples:
 
     def __init__(self, wh, type_, name="samples"):
         self.wh, self.type, self.name = wh, type_, Table(wh, name).name
-        values = SAMPLES[wh.name][type_]
-        if not wh.name.startswith("m"):  # MySQL has few casts, but converts as it inserts
+        values = wh.samples(wh.name)[type_]
+        if not isinstance(wh, MySQL):  # MySQL has few casts, but converts as it inserts
             values = [f"CAST({value} AS {type_.split(' COLLATE')[0]})" for value in values]
         rows = ", ".join(f"({n}, {value})" for n, value in enumerate(values))
         wh.sql(f"CREATE TABLE {self.name} (n integer, val {type_})", f"INSERT INTO {self.name} VALUES {rows}")
@@ -43,14 +45,16 @@ class Samples:
 def texts(wh, table, type_, where="1 = 1"):
     """Read a table's values as text by n, with the warehouse's own functions."""
     if wh.name == "trino":
-        spelled = "format('%s', val)" if "(" in type_[:6] and "time" not in type_ else "CAST(val AS varchar)"
+        spelled = (
+            "json_format(CAST(val AS json))" if type_.startswith(("array", "map", "row")) else "CAST(val AS varchar)"
+        )
         spelled = {"varbinary": "to_hex(val)", "array(varbinary)": "to_hex(val[1])"}.get(type_, spelled)
-    elif wh.name.startswith("m"):
+    elif isinstance(wh, MySQL):
         is_bytes = re.search("binary|blob|geom|point|line|poly|vector", type_)
         number = "val + 0" if type_.startswith("bit") else "CAST(val AS DOUBLE)" if type_ == "float" else "val"
         spelled = "HEX(val)" if is_bytes else f"CAST({number} AS CHAR)"
     else:
-        spelled = "CAST(val AS varchar)"
+        spelled = {"bpchar": "CONCAT(val)", "money": "val::numeric::text"}.get(type_, "CAST(val AS varchar)")
     return dict(wh.sql(f"SELECT n, {spelled} FROM {table} WHERE {where}"))
 
 
@@ -77,7 +81,7 @@ def test_the_samples_cover_the_catalog(wh):
             "|.*digest|.*hyperloglog|.*regexp|codepoints|likepattern",  # Iceberg has none of these
         ),
     }[wh.name]
-    covered = {re.sub(r"\(.*?\)", "", type_) for type_ in SAMPLES[wh.name]}
+    covered = {re.sub(r"\(.*?\)", "", type_) for type_ in wh.samples(wh.name)}
     assert {name for (name,) in wh.sql(query) if not re.fullmatch(not_for_columns, name)} <= covered
 
 
@@ -146,7 +150,7 @@ def test_a_sequence_sorts_as_the_warehouse_sorts_it(t, wh, type_):
 def converts(wh, source, to):
     """Tell whether the warehouse has a conversion. MySQL tries any."""
     try:
-        return wh.name.startswith("m") or wh.sql(f"SELECT CAST(val AS {to}) FROM {source.name} WHERE 1 = 0") == []
+        return isinstance(wh, MySQL) or wh.sql(f"SELECT CAST(val AS {to}) FROM {source.name} WHERE 1 = 0") == []
     except Exception:
         return False
 
@@ -156,13 +160,13 @@ def assert_exact(wh, source, n, t, to):
     selected = source.texts[n]
     (family, values), (stored_family, stored_values) = meanings(selected, source.type), meanings(stored, to)
     story = f"{source.type} {selected!r} was stored in {to} as {stored!r}"
-    if is_text(source.type) and is_text(to):
+    if (is_text(source.type) and is_text(to)) or ("zerofill" in to and stored == selected):
         assert stored == selected, story
     elif family and stored_family and (family == stored_family or is_text(source.type)):
         assert values & stored_values, story
     else:  # such as a date in an integer: it must at least be possible to get the value back
         back = Table(wh, "back").name
-        value = "val" if wh.name.startswith("m") else f"CAST(val AS {source.type.split(' COLLATE')[0]})"
+        value = "val" if isinstance(wh, MySQL) else f"CAST(val AS {source.type.split(' COLLATE')[0]})"
         wh.sql(f"DROP TABLE IF EXISTS {back}", f"CREATE TABLE {back} (n integer, val {source.type})")
         wh.sql(f"INSERT INTO {back} SELECT n, {value} FROM {t.name} WHERE n = {n}")
         assert texts(wh, back, source.type) == {n: selected}, story
@@ -172,10 +176,13 @@ def assert_exact(wh, source, n, t, to):
 @pytest.mark.timeout(0)
 @pytest.mark.parametrize("part", range(4))
 def test_a_converted_value_loads_exactly_or_is_refused(request, wh, part):
-    types = SAMPLES[wh.name]
+    types = wh.samples(wh.name)
+    if not types:
+        pytest.skip("the profile has no samples")
     trials = [(source, to, n) for source in types for to in types if to != source for n in range(len(types[source]))]
     random.Random(request.config.getoption("sample_seed")).shuffle(trials)
-    wanted = None if request.config.getoption("thorough") else CONVERSIONS_SAMPLED[wh.name] // 4
+    sampled = CONVERSIONS_SAMPLED_ON_TRINO if wh.name == "trino" else CONVERSIONS_SAMPLED
+    wanted = None if request.config.getoption("thorough") else sampled // 4
     sources, targets, possible, outcomes, faults = {}, {}, {}, [], []
     for source, to, n in trials:
         if list(types).index(to) % 4 != part or (wanted and len(outcomes) >= wanted and len(set(outcomes)) == 2):

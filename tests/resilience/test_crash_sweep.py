@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 from airflow.sdk import DAG
 
-from airflow_etl_craft.dialects import dialect_for
+from airflow_etl_craft.warehouses import warehouse_for
 from tests.support.processes import FORK
 from tests.support.tables import Table, day, run_of
 
@@ -77,7 +77,7 @@ class Case:
 
     def execute(self, around_each_statement):
         """Run the task in a child process, and return its exit code."""
-        driver = dialect_for(self.t.wh.connection["conn_type"]).driver
+        driver = warehouse_for(self.t.wh.connection["conn_type"]).driver
 
         def child():
             send, numbers = driver.send, itertools.count()

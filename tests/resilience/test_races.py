@@ -91,9 +91,19 @@ def test_overlapping_windows_of_one_task_double_nothing(t):
 def test_an_overlapping_writer_that_commits_meanwhile_keeps_its_rows(t, cut_in):
     mine, theirs = {"shared": {"where": "id = 1"}}, {"shared": {"where": "val = 'theirs'"}}
     t.start("overwrite", [(1, "old")], **mine)
-    cut_in("^DELETE", partial(t.load, "overwrite", [(1, "theirs")], dag="other", **theirs))
+    cut_in("Remove the earlier rows", partial(t.load, "overwrite", [(1, "theirs")], dag="other", **theirs))
     t.load("overwrite", [(1, "new")], **mine)
     assert t.rows() == [(1, "new"), (1, "theirs")]
+
+
+@pytest.mark.needs("server")
+@pytest.mark.needs("locks")
+def test_a_merge_notices_that_an_overlapping_writer_has_filled_the_table(t, cut_in):
+    mine, theirs = {"shared": {"where": "id < 5"}}, {"shared": {"where": "id < 9"}}
+    t.set_up("scd1")
+    cut_in("Run the SELECT", partial(t.load, "scd1", [(1, "theirs")], **theirs))
+    t.load("scd1", [(1, "mine")], run_of(200), **mine)
+    assert t.rows() == [(1, "mine")]
 
 
 @pytest.mark.only("trino", "postgres")
@@ -103,7 +113,7 @@ def test_a_row_replaced_after_the_comparison_is_not_taken_for_a_second_one(t, wh
         rival, versions = partial(wh.sql, f"UPDATE {t.name} SET val = 'theirs'"), []
     else:
         rival, versions = partial(t.load, "scd2", [(1, "theirs")], dag="other"), [(1, "old", "NN")]
-    cut_in("GROUP BY _etl_verdict", rival)
+    cut_in("Count the verdicts", rival)
     t.load("scd2", [(1, "mine")], checks={"stages the SELECT": "id > 0"})
     assert t.history() == [*versions, (1, "theirs", "NN"), (1, "mine", "YN")]
 
@@ -111,7 +121,7 @@ def test_a_row_replaced_after_the_comparison_is_not_taken_for_a_second_one(t, wh
 @pytest.mark.only("trino")
 def test_rows_removed_after_the_comparison_do_not_count_as_missing(t, wh, cut_in):
     t.start("scd1", [(1, "a"), (2, "b"), (3, "c")])
-    cut_in(r"SELECT COUNT\(\*\) FROM .*delete_flag", partial(wh.sql, f"DELETE FROM {t.name}"))
+    cut_in("Count the live rows", partial(wh.sql, f"DELETE FROM {t.name}"))
     t.load("scd1", [(1, "a"), (2, "b")], delete_missing=True)
     assert t.rows() == [(1, "a"), (2, "b")]
 
@@ -216,6 +226,6 @@ def test_a_new_column_does_not_wait_for_another_writers_select(t, wh, cut_in):
     t.set_up("append", shared=True)
     wider = wh.select([(2, "b", 5)], id="integer", val="text", more="integer")
     rival = partial(t.load, "append", wider, task_id="wider", shared=True, schema_evolution=True, lock_timeout=1)
-    cut_in("^CREATE TEMPORARY .* AS\n", rival)
+    cut_in("Run the SELECT", rival)
     t.load("append", [(1, "a")], shared=True, checks={"stages the SELECT": "id > 0"})
     assert t.rows("id, val, more") == [(1, "a", None), (2, "b", 5)]

@@ -7,9 +7,9 @@ from datetime import timedelta
 import pytest
 from airflow.sdk.exceptions import AirflowTaskTimeout
 
-from airflow_etl_craft import session
-from airflow_etl_craft.dialects import dialect_for
 from airflow_etl_craft.errors import LockTimeoutError, StoppedError
+from airflow_etl_craft.publishing.guarded import GuardedPublisher
+from airflow_etl_craft.warehouses.base import session
 from tests.support.processes import FORK
 from tests.support.tables import run_of
 
@@ -75,17 +75,17 @@ def test_a_retry_that_may_not_kill_the_earlier_statement_gives_up(t, wh):
 @pytest.mark.only("trino")
 def test_an_earlier_try_that_was_slow_to_start_does_not_stop_its_retry(t, wh, monkeypatch):
     t.set_up("append")
-    slow, recover = wh.slow(wh.select([(2, "retry")]), 6), dialect_for("trino").recover
+    slow, publish = wh.slow(wh.select([(2, "retry")]), 6), GuardedPublisher.publish
 
     def let_the_retry_overtake(*arguments):
         monkeypatch.undo()
         retries.append(pool.submit(t.load, "append", slow, run_of(1)))
         wh.wait_for_slow_statements(1)
-        recover(*arguments)
+        return publish(*arguments)
 
     with ThreadPoolExecutor() as pool:
         retries = []
-        monkeypatch.setattr(dialect_for("trino"), "recover", let_the_retry_overtake)
+        monkeypatch.setattr(GuardedPublisher, "publish", let_the_retry_overtake)
         t.load("append", [(1, "earlier")], run_of(1))
         assert retries[0].result()["inserted_rows"] == 1
     assert len(t.rows()) == 1

@@ -13,12 +13,12 @@ _WORDS = {"true": 1, "false": 0, "nan": "NaN", "inf": "Infinity", "infinity": "I
 
 
 def is_text(type_):
-    return bool(re.match(r"(?i)\"?(\w*char|\w*text|name|enum|set|mood|short_code)\b(?!.*\[)", type_))
+    return bool(re.match(r"(?i)\"?(character|\w*char|\w*text|name|enum|set|mood|short_code)\b(?!.*\[)", type_))
 
 
 def meanings(text, type_):
     """Return a value's family, and the values that it may stand for. The family is None if it is not known."""
-    if re.match("(?i)bit|money|interval|reg|.*(blob|binary|bytea)", type_):
+    if re.match("(?i)bit|interval|reg|.*(blob|binary|bytea)", type_):
         return None, {text}
     if "zerofill" in type_:
         text = text.lstrip("0")

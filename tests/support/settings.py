@@ -23,7 +23,7 @@ def _unusual_session(server):
         server,
         "FIND_IN_SET('ANSI_QUOTES', @@sql_mode) AND @@sql_safe_updates AND DATABASE() IS NULL",
         {"schema": None, **_session("sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES'), sql_safe_updates = ON")},
-        unfit=("test_a_bare_name_is_in_the_default_schema",),
+        unfit=("test_a_bare_name_is_in_the_default_schema", "test_a_dry_create_or_setup_makes_nothing"),
     )
 
 

@@ -4,7 +4,7 @@ import importlib
 
 import pytest
 
-from airflow_etl_craft.dialects import dialect_for
+from airflow_etl_craft.warehouses import warehouse_for
 from tests.support.settings import CORE, DEFAULT, SETTINGS
 
 
@@ -24,7 +24,7 @@ def test_a_session_opens_with_its_setting_and_no_other(t, wh, setting, sender, m
         cursor.execute(f"SELECT {', '.join(proofs.values())}")
         raise AskedError([name for name, holds in zip(proofs, cursor.fetchone(), strict=True) if holds])
 
-    monkeypatch.setattr(dialect_for(wh.connection["conn_type"]).driver, "send", ask_instead)
+    monkeypatch.setattr(warehouse_for(wh.connection["conn_type"]).driver, "send", ask_instead)
     with pytest.raises(AskedError) as asked:
         t.load("create", [(1, "a")]) if sender == "operator" else t.adopt("append")
     in_force = set(asked.value.args[0])

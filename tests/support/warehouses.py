@@ -9,12 +9,15 @@ from datetime import UTC, date, datetime
 from airflow.sdk import BaseHook
 
 from tests.support.servers import wait_until
+from tests.support.type_samples import SAMPLES
 
 ID_AND_VALUE = {"id": "integer", "val": "text"}
 
 CAPABILITIES = {
     "case_insensitive_collation": ("duckdb", "postgres", "mysql", "mariadb"),
     "column_defaults": ("duckdb", "postgres", "mysql", "mariadb"),
+    "direct_inserts": ("postgres", "mysql", "mariadb"),  # rows may go from the SELECT to the table without a stage
+    "direct_joins": ("duckdb", "postgres"),  # and be compared without one
     "grants": ("postgres", "mysql", "mariadb"),
     "indexes": ("duckdb", "postgres", "mysql", "mariadb"),
     "locks": ("duckdb", "postgres", "mysql", "mariadb"),
@@ -24,17 +27,23 @@ CAPABILITIES = {
 
 
 class Warehouse:
-    """One test's own schema on a warehouse."""
+    """A profile: one test's own schema on a warehouse, and how to speak to it."""
 
     types = {"text": "varchar", "instant": "timestamp(6) with time zone", "timestamp": "timestamp(6)"}  # noqa: RUF012
     tables_query = "SELECT table_name FROM information_schema.tables WHERE table_schema = '{schema}'"
     placeholder = "%s"
+    capabilities = None  # a profile from another package lists its own
 
     def __init__(self, name, connection, schema):
         self.name, self.schema = name, schema
         self.conn_id = f"{name}_{schema}"
         self.connection = connection
         self.register(self.conn_id, connection)
+
+    @classmethod
+    def samples(cls, name):
+        """Return SQL for sample values of each type that a column can have."""
+        return SAMPLES.get(name, {})
 
     def register(self, conn_id, connection):
         os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"] = json.dumps(connection)
@@ -50,7 +59,7 @@ class Warehouse:
         return {"conn_id": self.variant(timezone="Asia/Tokyo")}
 
     def can(self, capability):
-        return self.name in CAPABILITIES[capability]
+        return self.name in CAPABILITIES[capability] if self.capabilities is None else capability in self.capabilities
 
     @contextmanager
     def cursor(self):
@@ -69,6 +78,9 @@ class Warehouse:
 
     def create_schema(self):
         self.sql(f"CREATE SCHEMA IF NOT EXISTS {self.schema}")
+
+    def drop_schema(self):
+        self.sql(f"DROP SCHEMA IF EXISTS {self.schema} CASCADE")
 
     def tables(self):
         return sorted(name for (name,) in self.sql(self.tables_query.format(schema=self.schema)))
@@ -160,6 +172,9 @@ class MySQL(Warehouse):
     def in_tokyo(self):
         others = self.connection.get("extra", {}).get("init_command")
         return {"conn_id": self.variant(init_command=f"{others + ',' if others else 'SET'} time_zone = '+09:00'")}
+
+    def drop_schema(self):
+        self.sql(f"DROP SCHEMA IF EXISTS {self.schema}")
 
     def quote(self, name):
         return "`" + name.replace("`", "``") + "`"

@@ -1,0 +1,99 @@
+"""What an action hands to a publisher: the writes that must land together, and how to report them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from airflow_etl_craft.result import Result
+from airflow_etl_craft.schema import Column, Table
+from airflow_etl_craft.warehouses.base.writes import Changes, NewTable, Replacement, Rows
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The rows that a load locks: one writer's, or else the whole table."""
+
+    writer: str | None = None
+    may_overlap: bool = False  # whether a differently named writer may mean some of the same rows
+
+
+@dataclass(frozen=True)
+class CreateTable:
+    new: NewTable
+
+
+@dataclass(frozen=True)
+class ReplaceTable:
+    replacement: Replacement
+    allow_empty: bool
+
+
+@dataclass(frozen=True)
+class DropTable:
+    table: Table
+
+
+@dataclass(frozen=True)
+class AddColumns:
+    table: Table
+    columns: Sequence[Column]
+
+
+@dataclass(frozen=True)
+class AdoptTable:
+    """Add audit columns and indexes, and set `values` in the rows that meet `where`."""
+
+    table: Table
+    columns: Sequence[Column]
+    lookups: Sequence[Sequence[Column]]
+    values: Mapping[str, str]
+    where: str
+
+
+@dataclass(frozen=True)
+class ReplaceRows:
+    """Remove the rows that meet `where`, and insert `rows`."""
+
+    table: Table
+    where: str
+    rows: Rows
+    # Tells the old rows from the new. Rows that come straight from the SELECT go in first, as it may read the table.
+    older: str | None = None
+
+
+@dataclass(frozen=True)
+class ChangeRows:
+    """Write changes to rows that all meet `where`."""
+
+    table: Table
+    where: str
+    changes: Changes
+
+
+Write: TypeAlias = CreateTable | ReplaceTable | DropTable | AddColumns | AdoptTable | ReplaceRows | ChangeRows
+
+
+@dataclass(frozen=True)
+class Written:
+    """What the writes did, or in a dry run would have done."""
+
+    inserted: int = 0
+    removed: int = 0
+    restamped: int | None = None
+    table_rows: int | None = None  # the table's rows afterwards, if that is known without counting
+
+
+@dataclass(frozen=True)
+class Plan:
+    writes: Sequence[Write]
+    # Called after the writes. In a transaction it may still refuse them, or return a plan that corrects them.
+    conclude: Callable[[Written], Result | Plan]
+    # For a publisher without locks: a condition that fails its statement unless the rows are as the action saw them
+    guard: str | None = None
+
+    @classmethod
+    def reporting(cls, result: Result, *writes: Write) -> Plan:
+        """Make a plan whose counts are known beforehand."""
+        return cls(writes, lambda written: result)

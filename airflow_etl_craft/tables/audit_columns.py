@@ -1,0 +1,89 @@
+"""A table's audit columns, for SQL: defining them, and referring to them quoted and qualified."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from airflow_etl_craft import audit
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.schema import Column, Role, Table
+from airflow_etl_craft.warehouses.base import Values
+
+
+def define_audit_columns(values: Values, action: ActionName, writer_column: str | None) -> list[Column]:
+    """Define the audit columns that come before row_id."""
+    time = values.type(values.time_type)
+    columns = [
+        Column(
+            name,
+            time if name in audit.TIME_COLUMNS else values.label_type(audit.TEXT_WIDTHS[name]),
+            role=Role.HASH if name == "hash_key" else None,
+        )
+        for name in audit.COLUMNS_FOR[action]
+    ]
+    if writer_column:
+        writer_type = values.label_type(audit.WRITER_ID_WIDTH)
+        columns.append(Column(writer_column, writer_type, comment=audit.WRITER_COMMENT, role=Role.WRITER))
+    return columns
+
+
+class _Reference:
+    """An attribute that spells the audit column of its own name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, columns: AuditColumns, owner: type) -> str:
+        return columns.spell(self.name)
+
+
+@dataclass(frozen=True)
+class AuditColumns:
+    """``columns.valid_to`` is the quoted name, and ``columns.of("t").valid_to`` the same in the relation ``t``."""
+
+    values: Values
+    table: Table
+    names: Collection[str]  # those that the table has
+    alias: str | None = None
+
+    pipeline_run_id = _Reference()
+    pipeline_id = _Reference()
+    task_run_id = _Reference()
+    update_date = _Reference()
+    run_date = _Reference()
+    delete_flag = _Reference()
+    active_flag = _Reference()
+    valid_from = _Reference()
+    valid_to = _Reference()
+    row_id = _Reference()
+
+    def of(self, alias: str) -> AuditColumns:
+        return replace(self, alias=alias)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def column(self, name: str) -> Column:
+        return self.table[name]
+
+    def spell(self, name: str) -> str:
+        return self.values.column(self.column(name), self.alias)
+
+    def moment(self, time: datetime, name: str) -> str:
+        """Spell a time for one of the columns."""
+        return self.values.moment(time, self.column(name).type)
+
+    @property
+    def has_history(self) -> bool:
+        return "active_flag" in self
+
+    @property
+    def is_not_deleted(self) -> str:
+        return self.values.is_not(self.delete_flag, "'Y'")
+
+    @property
+    def is_live(self) -> str:
+        """Spell the condition for a key's current, undeleted row."""
+        return self.values.is_not(self.active_flag, "'N'") if self.has_history else self.is_not_deleted

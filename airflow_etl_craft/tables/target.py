@@ -1,0 +1,179 @@
+"""The table being loaded, as one writer sees it: its own rows, and the stamps to put on them."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from airflow_etl_craft import audit
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.errors import DefinitionError, listed
+from airflow_etl_craft.publishing.plan import ReplaceRows
+from airflow_etl_craft.schema import Column, Table
+from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
+from airflow_etl_craft.tables.audit_columns import AuditColumns
+from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.warehouses.base import Values, Warehouse
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, Rows, all_of
+
+_FIRST_WRITE_ONLY = ("create_date", "created_by")
+
+
+def own_columns_in_the_way(names: Sequence[str]) -> DefinitionError:
+    return DefinitionError(f"the table has its own {listed(names)}, which loads would overwrite. Rename that first.")
+
+
+@dataclass(frozen=True)
+class Target:
+    job: Job
+    table: Table
+    audit: AuditColumns
+    now: datetime  # the load's time. It is read under the lock, so later loads have later times.
+
+    @classmethod
+    def of(cls, job: Job, table: Table, also_audit: Sequence[str] = ()) -> Target:
+        names = audit.audit_names(table) | {name for name in (*also_audit, audit.ROW_ID) if table.get(name)}
+        return cls(job, table, AuditColumns(job.db.values, table, names), audit.load_time())
+
+    @classmethod
+    def open(cls, job: Job, action: ActionName, merge_key: Sequence[str] = ()) -> Target:
+        """Find the table, and refuse it unless it is ready for this action and this writer."""
+        table = job.db.catalog.describe(job.table)
+        if table is None:
+            raise DefinitionError("the table does not exist. Run a SetupTableOperator for it upstream of this task.")
+        job.owner.check_table(table)
+        target = cls.of(job, table)
+        if action in audit.LOADERS:
+            target._refuse_unless_made_for(action, merge_key)
+        elif job.owner.column and not table.get(job.owner.column):
+            raise DefinitionError(f"the table has no writer column {job.owner.column!r}. Remove shared=.")
+        elif table.locator == audit.ROW_ID and audit.ROW_ID not in audit.audit_names(table):
+            raise DefinitionError("the table has no row_id of ours to find rows by. Adopt it: airflow etl-craft adopt")
+        return target
+
+    def _refuse_unless_made_for(self, action: ActionName, merge_key: Sequence[str]) -> None:
+        if self.audit.has_history and action is not ActionName.SCD2_MERGE:
+            raise DefinitionError(
+                "the table keeps SCD2 history, which this action would damage. "
+                "Load it with Scd2MergeOperator, or choose another table."
+            )
+        writer = self.job.owner.column
+        needed = [*audit.COLUMNS_FOR[action], *([writer] if writer else []), audit.ROW_ID]
+        lacking = [name for name in needed if not self.table.get(name)]
+        if lacking or not self.db.catalog.generates_row_ids(self.table):
+            what = f"the audit columns {listed(lacking)}" if lacking else "a way to number new rows"
+            command = self._adopt_command(action, merge_key)
+            raise DefinitionError(f"the table lacks {what}. Add them, keeping every row, with: {command}")
+        if own := [name for name in audit.COLUMNS_FOR[action] if name not in self.audit]:
+            raise own_columns_in_the_way(own)
+
+    def _adopt_command(self, action: ActionName, merge_key: Sequence[str]) -> str:
+        job, writer = self.job, self.job.owner.column
+        command = ["airflow", "etl-craft", "adopt", "--conn-id", job.conn_id, "--table", str(job.table)]
+        command += ["--for", action.value, *(word for name in merge_key for word in ("--merge-key", name))]
+        command += ["--shared"] if writer else []
+        command += ["--writer-column", writer] if writer and writer != DEFAULT_WRITER_COLUMN else []
+        command += ["--database", job.database] if job.database else []
+        return shlex.join(command)
+
+    @property
+    def db(self) -> Warehouse:
+        return self.job.db
+
+    @property
+    def values(self) -> Values:
+        return self.job.db.values
+
+    @property
+    def own(self) -> str:
+        """Spell the condition for the writer's rows."""
+        return self.job.owner.rows(self.values, self.table)
+
+    @property
+    def business_columns(self) -> list[Column]:
+        managed = {*self.audit.names, (self.job.owner.column or "").lower()}
+        return [column for column in self.table.columns if column.name.lower() not in managed]
+
+    def has_rows(self, where: str = EVERY_ROW) -> bool:
+        return self.db.catalog.any_row(self.table.name, all_of(self.own, where))
+
+    def count(self, step: str, where: str) -> int:
+        return self.db.catalog.count(step, self.table.name, all_of(self.own, where))
+
+    def view(self, where: str = EVERY_ROW, lookups: int | None = None, coming: Sequence[Column] = ()) -> str:
+        """Spell the writer's rows, with their locators, for a join that looks up about so many keys.
+
+        The columns in `coming`, which the table does not have yet, are NULL.
+        """
+        values = self.values
+        columns = [values.columns(self.table.columns, "t")]  # t.* would skip invisible ones
+        columns += [f"{values.cast('NULL', column.type)} AS {values.column(column)}" for column in coming]
+        hint = self.db.tuning.join_hint(self.table, lookups) if lookups else ""
+        return (
+            f"(SELECT {', '.join(columns)}, {values.locator(self.table, 't')} AS {LOCATOR}\n"
+            f"FROM {values.table(self.table.name)} AS t{hint} WHERE {all_of(self.own, where)})"
+        )
+
+    def stamps(self, *, new: bool, **others: str) -> dict[str, str]:
+        """Spell the audit columns of a row that this load inserts, or else updates."""
+        user = self.values.literal(self.db.user)
+        stamps = self.job.run_stamps | {"created_by": user, "updated_by": user}
+        times = {"create_date": self.now, "update_date": self.now, "run_date": self.job.run.run_after}
+        stamps |= {name: self.audit.moment(time, name) for name, time in times.items() if name in self.audit}
+        if new:
+            stamps["delete_flag"] = "'N'"
+        kept = {n: v for n, v in (stamps | others).items() if n in self.audit and (new or n not in _FIRST_WRITE_ONLY)}
+        kept |= self.job.owner.stamps(self.values) if new else {}
+        return {self.table[name].name: value for name, value in kept.items()}
+
+    def written_by_others(self, alias: str | None = None, *, clearing: bool = False) -> str | None:
+        """Spell the condition for rows that `own` takes in, but which this writer may not change."""
+        if "task_run_id" not in self.audit:
+            return None
+        columns = self.audit.of(alias) if alias else self.audit
+        return self.job.owner.written_by_others(columns, self.job.run, clearing=clearing)
+
+    def refuse_clearing_others(self) -> None:
+        """Refuse to remove all of the writer's rows if someone else wrote some of them."""
+        if others := self.written_by_others(clearing=True):
+            rows = f"FROM {self.values.table(self.table.name)} WHERE {all_of(self.own, others)}"
+            found = self.db.session.step(
+                "Look for other writers' rows", f"SELECT {self.audit.pipeline_id} {rows} LIMIT 1"
+            )
+            for (dag_id,) in found.rows:
+                writer = "another task of this DAG" if dag_id == self.job.run.dag_id else f"DAG {dag_id!r}"
+                raise DefinitionError(f"this would remove rows that {writer} wrote. {self.job.owner.remedy}")
+
+    def refuse_one_row_per_key(self, key: Sequence[Column]) -> None:
+        """Refuse a unique constraint that a key's second version would break."""
+        names = {column.name for column in key} | {self.job.owner.column or ""}
+        for index in self.db.catalog.indexes(self.table.name) if self.table.constrained else ():
+            if index.unique and set(index.columns) <= names:
+                raise DefinitionError(
+                    f"the unique constraint {index.name} allows one row for each key, but SCD2 keeps one for each "
+                    "version. Drop it, or add valid_from to it, or load the table with SCD1."
+                )
+
+    @property
+    def _time_column(self) -> str:
+        return "update_date" if "update_date" in self.audit else "create_date"
+
+    @property
+    def tells_new_rows_by_time(self) -> bool:
+        """Whether new rows may go in beside the ones they replace. A key would object, and a trigger could restamp."""
+        exact_time = self.audit.column(self._time_column).type.sql == self.values.time_type
+        return exact_time and not self.table.constrained
+
+    @property
+    def just_written(self) -> str:
+        """Spell the condition for rows that this load wrote, on a table that `tells_new_rows_by_time`."""
+        return f"{self.audit.spell(self._time_column)} = {self.audit.moment(self.now, self._time_column)}"
+
+    def replacing(self, where: str, rows: Rows) -> ReplaceRows:
+        """Describe putting `rows` in the place of the writer's rows that meet `where`."""
+        # A writer whose where overlaps this one's may commit after its rows were looked for.
+        others = self.written_by_others()
+        scope = all_of(self.own, where, f"NOT COALESCE({others}, FALSE)" if others else EVERY_ROW)
+        return ReplaceRows(self.table, scope, rows, older=f"NOT COALESCE({self.just_written}, FALSE)")

@@ -1,0 +1,160 @@
+"""Spelling writes, in standard SQL where there is one. Nothing here sends a write: the publisher does.
+
+Each method yields its statements in order. It may read the catalog between them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from airflow_etl_craft.audit import ROW_ID
+from airflow_etl_craft.errors import DataError, LoadError, WarehouseError
+from airflow_etl_craft.schema import Column, Dependent, Table, TableName
+from airflow_etl_craft.warehouses.base.catalog import Catalog
+from airflow_etl_craft.warehouses.base.names import stand_in_for
+from airflow_etl_craft.warehouses.base.values import Values
+from airflow_etl_craft.warehouses.base.writes import LOCATOR, NewTable, Replacement, Rows, Statement
+
+
+@dataclass(frozen=True)
+class Statements(ABC):
+    catalog: Catalog
+
+    @property
+    def values(self) -> Values:
+        """The warehouse's expressions."""
+        return self.catalog.values
+
+    @property
+    def row_id(self) -> str:
+        """The quoted name of the column that numbers rows."""
+        return self.values.quote(ROW_ID)
+
+    # Tables
+
+    @abstractmethod
+    def create_table(self, new: NewTable) -> Iterator[Statement]:
+        """Create an empty table whose last column, row_id, numbers new rows."""
+
+    @abstractmethod
+    def extend(
+        self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]
+    ) -> Iterator[Statement]:
+        """Give an existing table more columns, any indexes that it lacks, and a filled row_id if it has none."""
+
+    def create_schema(self, table: TableName) -> Iterator[Statement]:
+        """Create a table's schema if it is missing."""
+        if not self.catalog.has_schema(table):  # IF NOT EXISTS alone would need the right to create schemas
+            yield Statement("Create the schema", f"CREATE SCHEMA IF NOT EXISTS {self.values.schema(table)}")
+
+    def with_room_to_grow(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
+        """Widen new columns whose size the warehouse took from one SELECT's literals."""
+        return list(columns)
+
+    def within_a_row(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
+        """Give new columns types that leave room for the others, if rows have a size limit."""
+        return list(columns)
+
+    def first_free_row_id(self, table: Table) -> int:
+        """Return the number from which `extend` may go on."""
+        highest = f"SELECT COALESCE(MAX({self.row_id}), 0) FROM {self.values.table(table.name)}"
+        return 1 + (int(self.catalog.session.ask(highest)[0][0]) if table.get(ROW_ID) else 0)
+
+    def define(self, column: Column) -> str:
+        """Spell a column's definition."""
+        return self.values.definition(column)
+
+    def table_definition(self, new: NewTable, row_id_type: str, *more: str) -> str:
+        """Spell CREATE TABLE with its columns, for `create_table` to build on."""
+        definitions = ",\n  ".join([*map(self.define, new.columns), f"{self.row_id} {row_id_type}", *more])
+        return f"CREATE TABLE {self.values.table(new.name)} (\n  {definitions}\n)"
+
+    def comment_on(self, table: TableName, columns: Sequence[Column]) -> Iterator[Statement]:
+        """Give columns their comments."""
+        for column in columns:
+            if column.comment:
+                name, text = self.values.quote(column.name), self.values.literal(column.comment)
+                yield Statement("Comment", f"COMMENT ON COLUMN {self.values.table(table)}.{name} IS {text}")
+
+    def add_columns(self, table: TableName, columns: Sequence[Column]) -> Iterator[Statement]:
+        """Add columns, which another writer may be adding too."""
+        for column in columns:
+            statement = f"ALTER TABLE {self.values.table(table)} ADD COLUMN IF NOT EXISTS {self.define(column)}"
+            yield Statement(f"Add column {column.name}", statement)
+        yield from self.comment_on(table, columns)
+
+    def build_replacement(self, replacement: Replacement) -> Iterator[Statement]:
+        """Write a whole new table, unseen by readers until `swap_in`."""
+        rows, built = replacement.rows, stand_in_for(replacement.new.name)
+        statement = f"CREATE TABLE {self.values.table(built)} AS\n{self.query(rows)}"
+        yield Statement(rows.step, statement, rows.select, counted=True)
+        yield from self.comment_on(built, replacement.new.columns)
+
+    def swap_in(self, replacement: Replacement) -> Iterator[Statement]:
+        """Put the new table in the old one's place, with all that it keeps of it."""
+        name, old = replacement.new.name, replacement.old
+        if old:
+            yield from self.drop_table(old)
+        rename = f"ALTER TABLE {self.values.table(stand_in_for(name))} RENAME TO {self.values.quote(name.name)}"
+        yield Statement("Swap in the new table", rename)
+        if old and old.comment:
+            comment = f"COMMENT ON TABLE {self.values.table(name)} IS {self.values.literal(old.comment)}"
+            yield Statement("Keep the comment", comment)
+        yield from self.rebuild(replacement.dependents)
+
+    def rebuild(self, dependents: Sequence[Dependent]) -> Iterator[Statement]:
+        """Put the old table's indexes and the like on the new one."""
+        for dependent in dependents:
+            yield Statement(f"Rebuild {dependent.label}", str(dependent.rebuild), explain=partial(_misfit, dependent))
+
+    def drop_table(self, table: Table) -> Iterator[Statement]:
+        """Drop a table, and anything that we made to go with it."""
+        yield Statement("Drop the table", f"DROP TABLE {self.values.table(table.name)}")
+
+    # Rows
+
+    def query(self, rows: Rows) -> str:
+        """Spell a SELECT of rows, with their values under the table's names."""
+        return self.values.select(rows.values, rows.relation, rows.where)
+
+    def insert(self, table: Table, rows: Rows, options: str = "") -> Iterator[Statement]:
+        """Insert rows."""
+        columns = ", ".join(map(self.values.quote, rows.values))
+        statement = f"INSERT INTO {self.values.table(table.name)} ({columns}){options}\n{self.query(rows)}"
+        yield Statement(rows.step, statement, rows.select, counted=True)
+
+    def update(self, table: Table, rows: Rows) -> Iterator[Statement]:
+        """Update the rows that `rows` locates."""
+        statement = (
+            f"UPDATE {self.values.table(table.name)} AS t SET\n  {self.values.assignments(rows.values)}\n"
+            f"FROM {rows.relation} AS s\nWHERE {self.located(table, rows)}"
+        )
+        yield Statement(rows.step, statement, counted=True)
+
+    def delete(self, table: Table, rows: Rows) -> Iterator[Statement]:
+        """Delete the rows that `rows` locates."""
+        found = f"USING {rows.relation} AS s\nWHERE {self.located(table, rows)}"
+        yield Statement(rows.step, f"DELETE FROM {self.values.table(table.name)} AS t\n{found}", counted=True)
+
+    def clear(self, table: Table, where: str) -> Iterator[Statement]:
+        """Delete rows that are about to be inserted again."""
+        statement = f"DELETE FROM {self.values.table(table.name)} WHERE {where}"
+        yield Statement("Remove the earlier rows", statement, counted=True)
+
+    def restamp(self, step: str, table: Table, values: Mapping[str, str], where: str) -> Iterator[Statement]:
+        """Set audit columns, and leave the rest of each row as it is."""
+        statement = f"UPDATE {self.values.table(table.name)} SET\n  {self.values.assignments(values)}\nWHERE {where}"
+        yield Statement(step, statement, counted=True)
+
+    def located(self, table: Table, rows: Rows) -> str:
+        """Spell the condition that joins the table, as ``t``, to the rows that locate its rows."""
+        return f"{self.values.locator(table, 't')} = s.{LOCATOR} AND {rows.where}"
+
+
+def _misfit(dependent: Dependent, error: WarehouseError) -> LoadError:
+    return DataError(
+        f"{dependent.label} does not fit the new table. Drop it first, or change the SELECT: {error.reason}"
+    )

@@ -1,0 +1,72 @@
+"""Ways to go faster. The defaults are right on any warehouse, and an override must not change a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from airflow_etl_craft.schema import Column, Table, TableName
+from airflow_etl_craft.warehouses.base.session import Session
+from airflow_etl_craft.warehouses.base.statements import Statements
+from airflow_etl_craft.warehouses.base.values import Values
+from airflow_etl_craft.warehouses.base.writes import Rows, Statement
+
+
+@dataclass(frozen=True)
+class Tuning:
+    compares_from_a_stage: ClassVar[bool] = False  # whether a merge is quicker if it first stages the SELECT
+    inserts_from_a_stage: ClassVar[bool] = False  # and whether an insert is
+    order_of_writes: ClassVar[str] = ""  # ends a query for rows that will be written by their locators
+
+    statements: Statements
+
+    @property
+    def values(self) -> Values:
+        """The warehouse's expressions."""
+        return self.statements.values
+
+    @property
+    def session(self) -> Session:
+        """The connection, for reading statistics and changing settings."""
+        return self.statements.catalog.session
+
+    def insert(self, table: Table, rows: Rows) -> Iterator[Statement]:
+        """Insert rows. A dry run logs the plain statement instead, so this may use up sequence numbers."""
+        return self.statements.insert(table, rows)
+
+    def update(self, table: Table, rows: Rows) -> Iterator[Statement]:
+        """Update the rows that `rows` locates."""
+        return self.statements.update(table, rows)
+
+    def after_insert(self, table: Table, inserted: int) -> Iterator[Statement]:
+        """Tell the planner about new rows."""
+        return iter(())
+
+    def for_scratch(self, home: TableName) -> None:
+        """Prepare the session to write scratch tables beside `home`, where they are not temporary."""
+
+    def for_a_lasting_table(self, table: TableName) -> None:
+        """Undo `for_scratch` before a whole table is written."""
+
+    def computed_once(self, query: str) -> str:
+        """Spell a subquery whose columns are computed once, however often they are used."""
+        return f"({query})"
+
+    def join_hint(self, table: Table, lookups: int) -> str:
+        """Spell what follows a table's alias in a join that looks up so many keys, if the planner needs telling."""
+        return ""
+
+    def count_keys(self, relation: str, key: Sequence[Column]) -> str:
+        """Spell an aggregate that counts a relation's distinct keys. It may come out low, but never high."""
+        return (
+            f"COUNT(DISTINCT ROW({self.exact_values(key)}))" if key[1:] else f"COUNT(DISTINCT {self.exact_values(key)})"
+        )
+
+    def exact_values(self, columns: Sequence[Column]) -> str:
+        """List columns of ``s`` for `count_keys`."""
+        return ", ".join(self.values.exact(self.values.column(column, "s"), column.type) for column in columns)
+
+    def pack(self, mostly_null: Mapping[str, str]) -> tuple[Mapping[str, str], str]:
+        """Store scratch columns that are NULL in most rows. Return the columns to store, and how to read them back."""
+        return mostly_null, ", ".join(mostly_null)

@@ -1,0 +1,96 @@
+"""Reading PostgreSQL's catalog."""
+
+from __future__ import annotations
+
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from airflow_etl_craft.audit import ROW_ID
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, Table, TableName
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.warehouses.base import Catalog
+from airflow_etl_craft.warehouses.base.names import SHAPE_TABLE, not_a_table
+from airflow_etl_craft.warehouses.base.writes import USER_SELECT
+from airflow_etl_craft.warehouses.postgres import queries
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_LONGEST_NAME = 63
+
+
+def look_up(catalog: Catalog, query: str, table: TableName) -> Sequence[Any]:
+    """Ask one of the questions in `queries` about a table."""
+    return catalog.session.ask(query.format(table=catalog.values.literal(catalog.values.table(table))))
+
+
+class PostgresCatalog(Catalog):
+    column_names_have_case = True
+
+    def address(self) -> str:
+        connection = self.session.driver.hook.connection
+        return f"postgres://{connection.host or 'localhost'}:{connection.port or 5432}"
+
+    def fold(self, name: str, quoted: bool) -> str:
+        return name if quoted else name.translate(_ASCII_LOWER)
+
+    def check_name(self, name: str) -> None:
+        if len(name.encode()) > _LONGEST_NAME:
+            raise DefinitionError(f"PostgreSQL would cut {name!r} at {_LONGEST_NAME} bytes. Shorten the name.")
+
+    def complete(self, parts: list[str]) -> tuple[str | None, str | None, str]:
+        database, schema, name = super().complete(parts)
+        if database != self.default_catalog:
+            raise DefinitionError(
+                f"the connection is to database {self.default_catalog!r}, not {database!r}. "
+                f"Pass database={database!r}, or use another connection."
+            )
+        if len(parts) == 1:
+            on_search_path = queries.SCHEMA_OF.format(table=self.values.literal(self.values.quote(name)))
+            schema = next((found for (found,) in self.session.ask(on_search_path)), schema)
+        return database, schema, name
+
+    def has_schema(self, table: TableName) -> bool:
+        return bool(self.session.ask(f"SELECT 1 FROM pg_namespace WHERE nspname = {self.values.literal(table.schema)}"))
+
+    def describe(self, table: TableName) -> Table | None:
+        for kind, has_children, comment, intercepted, has_keys in look_up(self, queries.TABLE, table):
+            if kind not in ("r", "p"):
+                raise not_a_table("view" if kind in ("v", "m") else "different kind of object")
+            # A ctid is unique only within one partition.
+            locator = ROW_ID if has_children or kind == "p" else "ctid"
+            return Table(table, self._columns(table), locator, has_keys or intercepted, comment, intercepted)
+        return None
+
+    def _columns(self, table: TableName) -> tuple[Column, ...]:
+        return tuple(
+            Column(name, self.values.type(type_, collation, loose=loose), *rest)
+            for name, type_, collation, loose, *rest in look_up(self, queries.COLUMNS, table)
+        )
+
+    def describe_select(self, select: Select, target: TableName) -> list[Column]:
+        query = f"SELECT * FROM {USER_SELECT} AS s WITH NO DATA"
+        statement = f"CREATE TEMPORARY TABLE {SHAPE_TABLE} ON COMMIT DROP AS {query}"
+        self.session.ask(statement, "Read the SELECT's columns", select)
+        return list(self._columns(TableName(None, "pg_temp", SHAPE_TABLE)))
+
+    def dependents(self, table: Table) -> list[Dependent]:
+        return [Dependent(*row) for row in look_up(self, queries.DEPENDENTS, table.name)]
+
+    def indexes(self, table: TableName) -> list[Index]:
+        return [Index(name, unique, tuple(columns)) for name, unique, columns in look_up(self, queries.INDEXES, table)]
+
+    def referring_keys(self, table: Table) -> list[ForeignKey]:
+        found = look_up(self, queries.REFERRING_KEYS, table.name) if table.constrained else ()
+        return [ForeignKey(name, TableName(None, schema, child), *rest) for name, schema, child, *rest in found]
+
+    def reads(self, select: Select, table: TableName, target: TableName) -> bool:
+        """The locks show it, even for a function's dynamic SQL. Until then a load only glances at the table."""
+        return bool(look_up(self, queries.IS_LOCKED_BY_US, table))
+
+    def glance(self, query: str, step: str) -> Sequence[Any]:
+        # The planner expects matches all over the table and would scan for one, but a writer's rows lie together.
+        self.session.ask("SAVEPOINT glancing; SET LOCAL enable_seqscan = off")
+        rows = self.session.ask(query, step)
+        self.session.ask("ROLLBACK TO glancing; RELEASE glancing")
+        return rows
