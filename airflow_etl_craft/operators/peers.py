@@ -67,17 +67,22 @@ class Peers:
 
     def built_from_target(self) -> list[TableName]:
         """Return the tables that creates and overwrites upstream fill from this task's table, directly or in steps."""
-        upstream = self.operator.get_flat_relative_ids(upstream=True)
-        built = [self.table]
-        for task in self.operator.dag.topological_sort():
-            if task.task_id in upstream and action_of(task) in (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE):
-                instance = _Instance(task, self.me.map_index, _arguments_of(task), {}, self)
-                sql, table = instance.select(), instance.get("table")
-                if isinstance(sql, str) and isinstance(table, str) and self._shares_the_connection(instance):
-                    read = tables_in(sql, self.db.sqlglot_dialect) or ()
-                    if any(self._is_named(name, known) for name in read for known in built):
-                        built.append(self.db.catalog.resolve(table))
-        return built[1:]
+        builds = [build for task in self.operator.get_flat_relatives(upstream=True) if (build := self._build_of(task))]
+        found = [self.table]
+        for known in found:  # which grows as this goes on
+            readers = (table for table, read in builds if any(self._is_named(name, known) for name in read))
+            found += [table for table in map(self.db.catalog.resolve, readers) if table not in found]
+        return found[1:]
+
+    def _build_of(self, task: Any) -> tuple[str, list[str]] | None:
+        """Return the table that a create or an overwrite fills, and those that its SELECT names."""
+        if action_of(task) not in (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE):
+            return None
+        instance = _Instance(task, self.me.map_index, _arguments_of(task), {}, self)
+        sql, table = instance.select(), instance.get("table")
+        if isinstance(sql, str) and isinstance(table, str) and self._shares_the_connection(instance):
+            return table, tables_in(sql, self.db.sqlglot_dialect) or []
+        return None
 
     def _instances(self, task: Any) -> Iterator[_Instance]:
         given = _arguments_of(task)

@@ -24,7 +24,7 @@ class Subject(Enum):
 
     USER = "Run the checks", "; ", "checks failed: {}. Fix the source rows, or the check."
     READING = "Check that the values can be read", "; ", "{}."
-    CONVERSION = "Check that the values fit", "; ", "{}. Widen the column, or cast it in the SELECT."
+    CONVERSION = "Check the conversion", "; ", "{}. Widen the column, or cast it in the SELECT."
     COMPUTED = "Check the computed columns", "; ", "the table computes {}. Leave the column out of the SELECT."
     OWNER = "Check who owns the rows", " and ", "the SELECT returns {}. Filter the SELECT, or correct shared's where."
     KEY = "Check the keys", " and ", "key column {} of the SELECT. Filter them out, or fill it in."
@@ -163,12 +163,10 @@ class RowChecks:
                 tried = {selected.name: value, _TRIED: values.convert(value, selected.type, stored.type)}
                 query, typed = values.select(tried, relation, values.is_filled(value)), [Column(_TRIED, stored.type)]
                 relation = source.scratch.keep(f"Try storing {stored.name}", query, None, typed, lenient=True).name
-            return evaluate(self.db, f"Check that {stored.name} fits", [check], relation)[0]
+            return evaluate(self.db, f"{check.subject.step} of {stored.name}", [check], relation)[0]
         except WarehouseError as error:
             kind = DefinitionError if isinstance(error, StatementError) else DataError
-            raise kind(
-                f"{check.subject.refusal.format(f'{check.before}does not convert')[:-1]}: {error.reason}"
-            ) from error
+            raise kind(check.subject.refusal.format(f"{check.before}does not convert: {error.reason}")) from error
 
     def _refuse(self, failed: Sequence[Failed], key: Key | None = None) -> None:
         findings = [

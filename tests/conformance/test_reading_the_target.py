@@ -1,7 +1,7 @@
 """Incremental SELECTs, which skip the rows that the table already holds."""
 
 import pytest
-from airflow.sdk import DAG
+from airflow.sdk import DAG, TaskGroup, chain
 
 from airflow_etl_craft.errors import DefinitionError
 from tests.support.tables import Table, counts, run_of
@@ -72,6 +72,27 @@ def test_the_target_is_found_behind_a_stage_that_the_dag_builds(t, wh, from_a_fi
         run_of(1).execute(create)
         run_of(1).execute(append)
     assert (stage.rows(), t.rows()) == ([], ROWS)
+
+
+def test_the_target_is_found_behind_two_stages_in_task_groups_that_interleave(t, wh):
+    t.set_up("append")
+    dag, first, second = DAG("dag"), Table(wh, "first"), Table(wh, "second")
+    outer, inner = TaskGroup("outer", dag=dag), TaskGroup("inner", dag=dag)
+    tasks = [
+        first.task("create", incremental(t, ROWS), dag, task_group=outer),
+        second.task("create", f"SELECT id, val FROM {first.name}", dag, task_group=inner),
+        t.task("append", f"SELECT id, val FROM {second.name}", dag, task_group=outer),
+    ]
+    chain(*tasks)
+    for task in tasks * 2:
+        run_of(1).execute(task)
+    assert (second.rows(), t.rows()) == ([], ROWS)
+
+
+def test_a_target_with_an_awkward_name_is_found(wh):
+    t = Table(wh, wh.quote("Order s.x"))
+    t.set_up("append")
+    reruns_keep_their_batches(t, FILTERS["maximum"])
 
 
 def test_a_table_of_the_same_name_is_not_taken_for_the_target(t, wh):

@@ -101,7 +101,9 @@ class DuckDBCatalog(Catalog):
         self.session.ask("SET explain_output = 'all'")
         explain = f"EXPLAIN (FORMAT json) SELECT * FROM {USER_SELECT} AS s"
         [(_, plan), *_] = self.session.ask(explain, "Find what the SELECT reads", select)
-        return any(self.resolve(json.loads(name)) == table for name in _SCANNED_TABLE.findall(plan))
+        # Quotes are left out on both sides, since the plan has them only where they are needed.
+        scanned = {json.loads(name).replace('"', "").lower() for name in _SCANNED_TABLE.findall(plan)}
+        return self.values.table(table).replace('"', "").lower() in scanned
 
     def _views_reading(self, table: TableName) -> list[str]:
         # DuckDB records no dependency for a view, so read the text of those that mention the name.
