@@ -123,10 +123,26 @@ def test_a_rerun_through_a_view_that_cannot_be_seen_is_refused(t, wh, limited_us
     add_views(t)
     select = incremental(t, ROWS, FILTERS["view"])
     t.load("append", select, run_of(1), conn_id=limited_user)
-    with t.refuses("may not see the definition of view .*outer_view.*SHOW VIEW", DefinitionError):
+    with t.refuses("may not see the definition of .*outer_view.*SHOW VIEW", DefinitionError):
         t.load("append", select, run_of(1), conn_id=limited_user)
     wh.sql(f"GRANT SHOW VIEW ON {wh.schema}.* TO {wh.schema}")
     assert counts(t.load("append", select, run_of(1), conn_id=limited_user)) == {"unchanged": 3}
+
+
+@pytest.mark.only("mysql", "mariadb")
+def test_a_view_that_is_not_even_listed_is_not_taken_for_a_table(t, wh, limited_user):
+    t.set_up("append")
+    unlisted = f"{wh.schema}_unseen.inner_view"
+    wh.sql(
+        f"CREATE DATABASE {wh.schema}_unseen",
+        f"CREATE VIEW {unlisted} AS SELECT id FROM {t.name}",
+        f"CREATE VIEW {wh.schema}.outer_view AS SELECT id FROM {unlisted}",
+        f"GRANT SHOW VIEW ON {wh.schema}.* TO {wh.schema}",
+    )
+    select = incremental(t, ROWS, FILTERS["view"])
+    t.load("append", select, run_of(1), conn_id=limited_user)
+    with t.refuses(f"may not see the definition of {unlisted}", DefinitionError):
+        t.load("append", select, run_of(1), conn_id=limited_user)
 
 
 @pytest.mark.only("trino")

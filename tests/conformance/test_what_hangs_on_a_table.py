@@ -123,6 +123,18 @@ def test_create_keeps_a_trigger_whether_or_not_the_user_sees_it(t, limited_user)
         t.load("create", "SELECT 1 AS id", conn_id=limited_user)
 
 
+@servers
+@pytest.mark.parametrize("before", [[], [(2, "b")]], ids=["empty", "filled"])
+def test_a_trigger_that_alters_a_value_makes_no_false_history(t, wh, before):
+    t.start("scd2", before)
+    add_trigger(t, "INSERT", "val", "LOWER(NEW.val)")
+    with t.refuses("a trigger changes 'val', so every run would add a version", DefinitionError):
+        t.load("scd2", [(1, "A")])
+    for _ in range(2):
+        t.load("scd2", [(1, "a")])
+    assert t.rows() == [(1, "a"), *before]
+
+
 def allow_only(t, *commands):
     conditions = {"INSERT": "WITH CHECK (true)"}
     policies = (f"CREATE POLICY to_{c} ON {t.name} FOR {c} {conditions.get(c, 'USING (true)')}" for c in commands)

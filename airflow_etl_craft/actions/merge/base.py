@@ -10,7 +10,7 @@ from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.loading import Query, why_not_insert_directly
 from airflow_etl_craft.actions.merge.compare import Comparison
 from airflow_etl_craft.actions.merge.context import MergeContext
-from airflow_etl_craft.actions.merge.landing import refuse_keys_that_did_not_land
+from airflow_etl_craft.actions.merge.landing import refuse_rows_that_did_not_land
 from airflow_etl_craft.actions.merge.missing import judge_missing_keys
 from airflow_etl_craft.actions.merge.route import Facts, Route, choose_route
 from airflow_etl_craft.actions.options import MergeOptions
@@ -128,7 +128,7 @@ class Merge(Action):
 
         def conclude(written: Written) -> Result:
             if found.keys:
-                refuse_keys_that_did_not_land(publisher, merge, found.relation, EVERY_ROW)
+                refuse_rows_that_did_not_land(publisher, merge, found.relation, EVERY_ROW)
             return _filled(found, written)
 
         rows = self._first_rows(merge, found.relation, found.keys)
@@ -161,7 +161,7 @@ class Merge(Action):
 
         def conclude(written: Written) -> Result:
             if judged.count(Verdict.NEW, Verdict.CHANGED):
-                refuse_keys_that_did_not_land(publisher, merge, judged.relation, among(Verdict.NEW, Verdict.CHANGED))
+                refuse_rows_that_did_not_land(publisher, merge, judged.relation, among(Verdict.NEW, Verdict.CHANGED))
             return replace(result, deleted_rows=(result.deleted_rows or 0) + written.removed)
 
         return Plan(self._writes(merge, changes), conclude)

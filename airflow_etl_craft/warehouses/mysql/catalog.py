@@ -122,7 +122,7 @@ class MySQLCatalog(Catalog):
         return table.constrained and not self.server.shows_foreign_keys and _has_unique_key(self.indexes(table.name))
 
     def reads(self, select: Select, table: TableName, target: TableName) -> bool:
-        return reads(self.session, self.values, select.text, self.default_schema or target.schema, table)
+        return reads(self, select.text, self.default_schema or target.schema, table)
 
     def glance(self, query: str, step: str) -> Sequence[Any]:
         with self._letting_go():
