@@ -58,7 +58,9 @@ class Key:
     def sample(self, relation: str, where: str = EVERY_ROW, having: str | None = None) -> str:
         """Spell a few matching keys for a message; nothing if there are none."""
         query = self.grouped(relation, where) + (f"\nHAVING {having}" if having else "")
-        found = self.db.session.ask(f"{query}\nORDER BY 1 LIMIT {_KEYS_SHOWN + 1}", "Look for keys to report")
+        found = self.db.session.ask(
+            f"{query}\nORDER BY {self.groups('s')[0]} LIMIT {_KEYS_SHOWN + 1}", "Look for keys to report"
+        )
         shown = [
             ", ".join(f"{column.name}={_shown(value)}" for column, value in zip(self.columns, row, strict=True))
             for row in found[:_KEYS_SHOWN]

@@ -271,6 +271,13 @@ def test_trino_refuses_a_server_that_can_lose_commits(t, wh):
         t.load("create", [(1, "a")], conn_id=wh.variant(etl_craft_allow_old_trino=False))
 
 
+@trino
+def test_trino_refuses_to_merge_binary_values_inside_an_array(t):
+    t.set_up("scd1", select := "SELECT 1 AS id, ARRAY[X'61'] AS val")
+    with t.refuses("cannot hash array.*to_hex", DefinitionError):
+        t.load("scd1", select)
+
+
 def definition(t):
     return t.wh.sql(f"SHOW CREATE TABLE {t.name}")[0][0]
 

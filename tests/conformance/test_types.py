@@ -48,7 +48,10 @@ def texts(wh, table, type_, where="1 = 1"):
         spelled = (
             "json_format(CAST(val AS json))" if type_.startswith(("array", "map", "row")) else "CAST(val AS varchar)"
         )
-        spelled = {"varbinary": "to_hex(val)", "array(varbinary)": "to_hex(val[1])"}.get(type_, spelled)
+        spelled = {
+            "varbinary": "to_hex(val)",
+            "real": "CAST(val * 1e0 AS varchar)",
+        }.get(type_, spelled)
     elif isinstance(wh, MySQL):
         is_bytes = re.search("binary|blob|geom|point|line|poly|vector", type_)
         number = "val + 0" if type_.startswith("bit") else "CAST(val AS DOUBLE)" if type_ == "float" else "val"

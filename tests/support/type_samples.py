@@ -227,7 +227,6 @@ TRINO = {
     "uuid": UUIDS,
     "array(integer)": ["ARRAY[1, NULL]", "ARRAY[1]", "ARRAY[1, 2]"],
     "array(double)": ["ARRAY[1.5]", "ARRAY[1.25]"],
-    "array(varbinary)": ["ARRAY[X'61']", "ARRAY[X'FF']"],
     "map(varchar, integer)": ["MAP(ARRAY['a'], ARRAY[1])", "MAP(ARRAY['a'], ARRAY[NULL])"],
     "row(a varchar, b integer)": ["ROW('a', NULL)", "ROW('A', NULL)"],
 }

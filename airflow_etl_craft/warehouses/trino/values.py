@@ -41,10 +41,25 @@ class TrinoValues(Values):
             return f"json_format({value})"
         return super().convert(value, source, to)
 
+    def plain_text(self, value: str, of: SqlType) -> str:
+        text = self.as_text(value)
+        if of.sql != "real":
+            return text
+        # A real's own text has seven digits, which is not always enough.
+        return f"IF(CAST({text} AS real) = {value}, {text}, {self.as_text(f'CAST({value} AS double)')})"
+
+    def grouping(self, value: str, of: SqlType) -> str:
+        return self.canonical(value, of) if of.sql.startswith(_NESTED) else value  # a window must be able to sort it
+
+    def sort_keys(self, value: str, of: SqlType) -> list[str]:
+        if of.kind is Kind.FLOAT:  # NaN sorts last, but is not greater than anything
+            return [f"IF(is_nan({value}), infinity(), {value})", f"is_nan({value})"]
+        return super().sort_keys(value, of)
+
     def same_key(self, left: str, right: str, of: SqlType) -> str:
         # Here NaN does not equal itself, nor does an array that holds a NULL.
         if of.kind is Kind.FLOAT:
-            return " = ".join(self.as_text(f"{side} + 0") for side in (left, right))  # -0 + 0 is 0
+            return " = ".join(self.as_text(f"CAST({side} AS double) + 0") for side in (left, right))  # -0 + 0 is 0
         if of.sql.startswith(_NESTED):
             return f"{self.canonical(left, of)} = {self.canonical(right, of)}"
         return super().same_key(left, right, of)
@@ -66,10 +81,14 @@ class TrinoValues(Values):
             case Kind.BINARY:
                 return f"lower(to_hex({value}))"
             case Kind.OTHER if of.sql.startswith(_NESTED):
+                if re.search(r"\bvarbinary[,)]", of.sql):
+                    raise DefinitionError(
+                        f"Trino cannot hash {of.sql}. Turn its binary values into text, with to_hex()."
+                    )
                 # JSON has no place for some types, which therefore go as text.
                 plain = re.sub(r"\b(time(stamp)?\(6\)( with time zone)?|uuid)(?=[,)])", "varchar", of.sql)
                 return f"json_format(CAST(CAST({value} AS {plain}) AS json))"
-        return self.as_text(value)
+        return self.plain_text(value, of)
 
     def concat(self, parts: Sequence[str]) -> str:
         return f"concat_ws('', {', '.join(parts)})"
