@@ -60,21 +60,23 @@ class TransactionPublisher(Publisher):
         else:
             refuse_if_referred_to(self.db, table, where)
             seen = self._rows_to_remove(write) if self.dry_run or table.intercepted else 0
-            removed, inserted = self._clear_and_insert(write)
+            removed, inserted = self._clear_and_insert(write, seen)
         if self.dry_run:
             removed = seen
         elif table.intercepted:
             present = self.db.catalog.count("Count the rows that landed", table.name, where)
-            if removed < seen and present > inserted:
-                raise intercepted(f"kept {rows_of(seen - removed)} from being deleted")
             if present < inserted:
                 raise intercepted(f"hid or restamped {rows_of(inserted - present)}, which the next load would not find")
         return Written(inserted, removed, table_rows=inserted if _only_we_write(table, where) else None)
 
-    def _clear_and_insert(self, write: ReplaceRows) -> tuple[int, int]:
+    def _clear_and_insert(self, write: ReplaceRows, seen: int) -> tuple[int, int]:
+        """`seen` is how many rows there are to remove, where something may stand in the way."""
         table, clear = write.table, self.db.statements.clear
         if write.rows.select is None:
-            return self._send(clear(table, write.where)) or 0, self._insert(table, write.rows)
+            removed = self._send(clear(table, write.where))
+            if removed is not None and removed < seen and self.db.catalog.any_row(table.name, write.where):
+                raise intercepted(f"kept {rows_of(seen - removed)} from being deleted")
+            return removed or 0, self._insert(table, write.rows)
         assert write.older, "rows that come straight from the SELECT go in beside the old ones"
         inserted = self._insert(table, write.rows)
         return self._send(clear(table, all_of(write.where, write.older))) or 0, inserted
