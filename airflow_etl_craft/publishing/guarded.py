@@ -106,7 +106,4 @@ class GuardedPublisher(Publisher):
         assert guard, "changes must be planned under `guarding`"
         if write.changes != Changes():
             self._send([one_merge.changing(self.db.values, write, guard)])
-        inserted, removed = (
-            sum(rows.count or 0 for rows in part) for part in (write.changes.inserts, write.changes.deletes)
-        )
-        return Written(inserted, removed)
+        return Written(write.changes.rows_inserted, write.changes.rows_deleted)

@@ -33,7 +33,7 @@ MOST_ATTEMPTS = 20
 
 
 class Publisher(ABC):
-    """Lands one load. An action uses `scratch`, `guarding` and `wait_to_write` while it plans, and nothing else."""
+    """Lands one load. While it plans, an action uses `scratch`, `guarding` and `wait_to_write`."""
 
     # Whether writes can be looked at, and taken back, before anyone else sees them
     can_roll_back: ClassVar[bool]

@@ -92,9 +92,9 @@ class TransactionPublisher(Publisher):
             update = self.db.statements.update if self.dry_run else self.db.tuning.update
             self._expect_all(table, rows, self._send(update(table, rows)), stay_findable=table.locator == ROW_ID)
         inserted = sum(self._insert(table, rows) for rows in changes.inserts)
-        if (skipped := sum(rows.count or 0 for rows in changes.inserts) - inserted) > 0:
+        if (skipped := changes.rows_inserted - inserted) > 0:
             raise intercepted(f"kept {rows_of(skipped)} from being inserted")
-        removed = sum(rows.count or 0 for rows in changes.deletes)
+        removed = changes.rows_deleted
         return Written(inserted, removed, table_rows=None if before is None else before + inserted - removed)
 
     def _insert(self, table: Table, rows: Rows) -> int:

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.errors import DataError, LoadError, WarehouseError
@@ -21,6 +22,8 @@ from airflow_etl_craft.warehouses.base.writes import LOCATOR, NewTable, Replacem
 
 @dataclass(frozen=True)
 class Statements(ABC):
+    defines_comments: ClassVar[bool] = False  # whether a column's definition holds its comment
+
     catalog: Catalog
 
     @property
@@ -65,7 +68,8 @@ class Statements(ABC):
 
     def define(self, column: Column) -> str:
         """Spell a column's definition."""
-        return self.values.definition(column)
+        comment = self.defines_comments and column.comment
+        return self.values.definition(column) + (f" COMMENT {self.values.literal(comment)}" if comment else "")
 
     def table_definition(self, new: NewTable, row_id_type: str, *more: str) -> str:
         """Spell CREATE TABLE with its columns, for `create_table` to build on."""
@@ -84,7 +88,8 @@ class Statements(ABC):
         for column in columns:
             statement = f"ALTER TABLE {self.values.table(table)} ADD COLUMN IF NOT EXISTS {self.define(column)}"
             yield Statement(f"Add column {column.name}", statement)
-        yield from self.comment_on(table, columns)
+        if not self.defines_comments:
+            yield from self.comment_on(table, columns)
 
     def build_replacement(self, replacement: Replacement) -> Iterator[Statement]:
         """Write a whole new table, unseen by readers until `swap_in`."""

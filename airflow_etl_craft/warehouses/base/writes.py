@@ -62,6 +62,14 @@ class Changes:
     deletes: tuple[Rows, ...] = ()
     inserts: tuple[Rows, ...] = ()
 
+    @property
+    def rows_inserted(self) -> int:
+        return sum(rows.count or 0 for rows in self.inserts)
+
+    @property
+    def rows_deleted(self) -> int:
+        return sum(rows.count or 0 for rows in self.deletes)
+
     def without_empty(self) -> Changes:
         parts = (self.updates, self.deletes, self.inserts)
         return Changes(*(tuple(rows for rows in part if rows.count != 0) for part in parts))

@@ -20,6 +20,8 @@ _DUPLICATE_COLUMN = "1060"
 
 @dataclass(frozen=True)
 class MySQLStatements(Statements):
+    defines_comments = True
+
     catalog: MySQLCatalog
 
     def with_room_to_grow(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
@@ -27,9 +29,6 @@ class MySQLStatements(Statements):
 
     def within_a_row(self, columns: Sequence[Column], beside: Sequence[Column]) -> list[Column]:
         return widths.within_a_row(columns, beside)
-
-    def define(self, column: Column) -> str:
-        return super().define(column) + (f" COMMENT {self.values.literal(column.comment)}" if column.comment else "")
 
     def create_table(self, new: NewTable) -> Iterator[Statement]:
         definition = self.table_definition(new, f"{_COUNTER} PRIMARY KEY", *self._keys(new.lookups))

@@ -18,8 +18,7 @@ _SHOWN_NOT_NULL = re.compile(r"(?m)^   (\S+) [^'\n]* NOT NULL")
 
 
 class TrinoStatements(Statements):
-    def define(self, column: Column) -> str:
-        return super().define(column) + (f" COMMENT {self.values.literal(column.comment)}" if column.comment else "")
+    defines_comments = True
 
     def create_table(self, new: NewTable) -> Iterator[Statement]:
         # Writers in separate partitions commit side by side.
@@ -29,10 +28,6 @@ class TrinoStatements(Statements):
         ]
         properties = {**new.properties, "partitioning": [*writers, *given]} if writers or given else new.properties
         yield Statement("Create the table", self.table_definition(new, "varchar") + self._with({}, properties))
-
-    def add_columns(self, table: TableName, columns: Sequence[Column]) -> Iterator[Statement]:
-        # Their definitions hold their comments.
-        return (statement for statement in super().add_columns(table, columns) if statement.sql.startswith("ALTER"))
 
     def extend(
         self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]
