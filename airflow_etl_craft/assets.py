@@ -23,16 +23,16 @@ def table_loaded(conn_id: str, table: str) -> AssetAlias:
     return AssetAlias(quote(f"{conn_id}/{name}"))
 
 
-def announce(task: Any, job: Job, result: Result, outlet_events: Any, *, when: str) -> None:
+def announce(task: Any, job: Job, result: Result, outlet_events: Any, *, is_silent: bool) -> None:
     """Attach the counts to the task's outlets and to the table's own asset, or silence them all."""
-    if result.dry_run or (when == "changes" and not result.changed_rows):
+    if is_silent:
         task.outlets = []
         return
     counts = result.as_dict()
     for outlet in task.outlets:
         if isinstance(outlet, Asset):
             outlet_events[outlet].extra = counts | outlet_events[outlet].extra
-    if when == "never":
+    if task.announce == "never":
         return
     asset = Asset(job.db.catalog.uri(job.table))
     # An outlet for this very table goes out through the aliases instead, so that it makes one event.

@@ -6,7 +6,7 @@ import hashlib
 import json
 import threading
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 import pendulum
@@ -60,6 +60,7 @@ TEXT_WIDTHS = {
     "active_flag": 1,
 }
 WRITER_ID_WIDTH = 512
+TASK_RUN_ID_WIDTH = 20  # without an ownership mark
 # When an adopted row's first version starts, since nothing says how long it has held.
 BEGINNING_OF_TIME = datetime(1900, 1, 1, tzinfo=UTC)
 
@@ -71,13 +72,24 @@ class TaskRun:
     dag_id: str
     task_id: str
     run_id: str
-    run_after: datetime
+    data_time: datetime  # its place among the DAG's runs
     map_index: int = -1
+    logical_date: datetime | None = None
 
     @property
     def id(self) -> str:
         identity = json.dumps([self.dag_id, self.task_id, self.run_id, self.map_index])
-        return hashlib.sha256(identity.encode()).hexdigest()[:20]
+        return hashlib.sha256(identity.encode()).hexdigest()[:TASK_RUN_ID_WIDTH]
+
+
+def data_time(run_after: datetime, logical_date: datetime | None, interval: timedelta) -> datetime:
+    """Date a run by its data. Only in a manual run for an old date does that differ from `run_after`."""
+    return min(run_after, logical_date + interval) if logical_date else run_after
+
+
+def run_key(dag_id: str, run_id: str) -> str:
+    """Name a run in a way that any table's name can hold."""
+    return "r" + hashlib.sha256(json.dumps([dag_id, run_id]).encode()).hexdigest()[:12]
 
 
 def audit_names(table: Table) -> set[str]:

@@ -10,6 +10,7 @@ from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_d
 from airflow_etl_craft import operators
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.operators import SqlActionOperator, arguments
+from airflow_etl_craft.operators.base import with_run_key
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -30,7 +31,9 @@ def _decorator(operator: type[SqlActionOperator]) -> Callable[..., TaskDecorator
             super().__init__(sql=_UNTIL_CALLED, **kwargs)
 
         def execute(self, context: Context) -> Any:
-            sql = self.python_callable(*self.op_args, **self.determine_kwargs({**context, **self.op_kwargs}))
+            sql = self.python_callable(
+                *self.op_args, **self.determine_kwargs({**with_run_key(context), **self.op_kwargs})
+            )
             if not isinstance(sql, str):
                 raise DefinitionError(f"{self.action} {self.table}: the function returned {sql!r}. Return a SELECT.")
             self.sql = sql

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 
@@ -21,9 +21,18 @@ class Result:
     duplicate_rows: int | None = None
     stale_rows: int | None = None
     dry_run: bool = False
+    superseded: bool = False  # whether the whole load gave way to a later run
 
     def as_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "dry_run" or value}
+        return {key: value for key, value in asdict(self).items() if value is not False}
+
+    @property
+    def counts(self) -> dict[str, int | None]:
+        return {name: getattr(self, name) for name in COUNTS}
+
+    def plus(self, **more: int) -> Result:
+        added: dict[str, Any] = {name: (getattr(self, name) or 0) + count for name, count in more.items()}
+        return replace(self, **added)
 
     @property
     def changed_rows(self) -> bool:
@@ -31,9 +40,9 @@ class Result:
         return (self.inserted_rows, self.updated_rows, self.deleted_rows) != (0, 0, 0)
 
     def __str__(self) -> str:
-        counts = (
-            f"{key.removesuffix('_rows')} {value:,}"
-            for key, value in asdict(self).items()
-            if key.endswith("_rows") and value is not None
-        )
-        return f"{self.action} {self.table}{' (dry run)' if self.dry_run else ''}: {', '.join(counts)}"
+        counts = (f"{name.removesuffix('_rows')} {count:,}" for name, count in self.counts.items() if count is not None)
+        notes = " (dry run)" * self.dry_run + " (superseded)" * self.superseded
+        return f"{self.action} {self.table}{notes}: {', '.join(counts)}"
+
+
+COUNTS = tuple(field.name for field in fields(Result) if field.name.endswith("_rows"))

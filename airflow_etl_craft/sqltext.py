@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ _WRITING_TOKENS = {"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"}
 _NAME_PART = re.compile(r'"(?:[^"\0]|"")+"|`(?:[^`\0]|``)+`|[\w$]+')
 _TABLE_NAME = re.compile(rf"\s*(?:(?:{_NAME_PART.pattern})\s*\.\s*){{0,2}}(?:{_NAME_PART.pattern})\s*")
 _DIRECTION = re.compile(r"(?is)(.*?)(?:\s+(ASC|DESC))?(?:\s+NULLS\s+(FIRST|LAST))?")
+_HARMLESS = re.compile(r"(?i)[-+(),]|[<>=!]+|[\d.]+|and|or|not|in|is|null|between|date|timestamp")
 _EQUALITY = r"(VAR|IDENTIFIER|DATE|YEAR) EQ (DATE |DASH )?(STRING|NUMBER)"
 
 
@@ -82,6 +84,8 @@ class Condition:
     sql: str
     words: tuple[str, ...]  # every word that might name a column
     only_equalities: bool  # such as "day = '2027-01-04' AND client = 7"
+    uncommented: str
+    dialect: str
 
     @classmethod
     def read(cls, text: str, dialect: str, argument: str) -> Condition:
@@ -96,7 +100,18 @@ class Condition:
             sql=sql,
             words=tuple(token.text for token in tokens if not _is(token, "STRING")),
             only_equalities=bool(re.fullmatch(rf"{_EQUALITY}( AND {_EQUALITY})*", shape)),
+            uncommented="".join(
+                " " * (token.start > before.end + 1) + sql[token.start : token.end + 1]
+                for before, token in zip([tokens[0], *tokens], tokens, strict=False)
+            ),
+            dialect=dialect,
         )
+
+    def is_made_of(self, words: Collection[str]) -> bool:
+        """Tell whether it holds only these words, plain literals and comparisons."""
+        known = {word.lower() for word in words}
+        are_known = (word.lower() in known or _HARMLESS.fullmatch(word) for word in self.words)
+        return all(are_known) and "\\" not in self.uncommented
 
 
 @dataclass(frozen=True)

@@ -60,18 +60,22 @@ class LocalRun:
         ti = _TaskInstance(self, task.prepare_for_execution(), -1 if map_index is None else map_index)
         self._instances[ti.dag_id, ti.task_id, ti.map_index] = ti
         try:
-            result = self._run(ti)
+            context = self._context(ti)
+            result = self._run(ti, context)
         except BaseException:
             ti.state = "failed"
             raise
         ti.xcoms |= {**(result if ti.task.multiple_outputs else {}), _RETURN_VALUE: result}
         ti.state = "success"
+        for callback in ti.task.on_success_callback[len(ti.callbacks) :]:  # only those that the load has added
+            callback(context)
         return result
 
-    def _run(self, ti: _TaskInstance) -> Any:
-        context = self._context(ti)
+    def _run(self, ti: _TaskInstance, context: Any) -> Any:
+        if ti.map_index >= 0:
+            context["expanded_ti_count"] = len(expansions(airflow_compat.expansion_of(ti.task), context))
         ti.task.render_template_fields(context)  # this also puts a mapped task's instance in ti.task
-        ti.task.outlets = list(ti.task.outlets)
+        ti.task.outlets, ti.callbacks = list(ti.task.outlets), list(ti.task.on_success_callback)
         return airflow_compat.execute_as_a_worker(ti.task, context)
 
     def _context(self, ti: _TaskInstance) -> Any:
@@ -110,6 +114,7 @@ class _TaskInstance:
         earlier = self.run._instances.get((self.dag_id, self.task_id, self.map_index))
         self.try_number: int = earlier.try_number + 1 if earlier else 1
         self.state = "running"
+        self.callbacks: list[Any] = []
         self.xcoms: dict[str, Any] = {}
 
     def xcom_push(self, key: str, value: Any) -> None:

@@ -12,6 +12,7 @@ from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DataError, DefinitionError
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import AdoptTable, Claim, Plan
+from airflow_etl_craft.publishing.publisher import LedgerUse
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, Kind, Table, pick_column
 from airflow_etl_craft.tables.audit_columns import define_audit_columns
@@ -24,7 +25,8 @@ from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NO_ROW
 @dataclass(frozen=True)
 class Adopt(Action):
     name = "ADOPT"
-    writer: ActionName
+    ledger_use = LedgerUse.SHARES
+    writer: ActionName | None  # None asks only for the ledger
     merge_key: Sequence[str]
 
     @property
@@ -36,16 +38,20 @@ class Adopt(Action):
         table = job.db.catalog.describe(job.table)
         if table is None:
             raise DefinitionError("the table does not exist. Check its name, or let SetupTableOperator make it.")
+        return self._plan(table, self.writer) if self.writer else Plan.reporting(Result())
+
+    def _plan(self, table: Table, writer: ActionName) -> Plan:
+        job = self.job
         job.owner.check_table(table)
-        wanted = define_audit_columns(job.db.values, self.writer, job.owner.column)
+        wanted = define_audit_columns(job.db.values, writer, job.owner.column)
         self._refuse_clashes(table, wanted)
         lacking = [column for column in wanted if not table.get(column.name)]
-        adopted = Target.of(job, replace(table, columns=(*table.columns, *lacking)), audit.COLUMNS_FOR[self.writer])
+        adopted = Target.of(job, replace(table, columns=(*table.columns, *lacking)), audit.COLUMNS_FOR[writer])
         key = [pick_column(table.columns, n, argument="--merge-key", among="the table") for n in self.merge_key]
-        if self.writer in audit.MERGES:
+        if writer in audit.MERGES:
             self._refuse_unless_mergeable(table, adopted, key)
         keys = [self.merge_key] if key else []
-        searches = lookups(list(adopted.table.columns), self.writer, job.owner, keys, among="the table")
+        searches = lookups(list(adopted.table.columns), writer, job.owner, keys, among="the table")
         write = AdoptTable(table, lacking, searches, *self._filling(adopted, wanted, key))
         return Plan([write], lambda written: Result(updated_rows=written.restamped))
 

@@ -2,55 +2,79 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from airflow_etl_craft.actions.base import Action
-from airflow_etl_craft.actions.loading import Query, plan_to_replace
+from airflow_etl_craft.actions.loading import Query, plan_to_give_way, plan_to_replace, take_turn
 from airflow_etl_craft.actions.options import AppendOptions
+from airflow_etl_craft.actions.order.batches import Replaced
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import rows_of
+from airflow_etl_craft.ledger.entry import Details
 from airflow_etl_craft.publishing import Publisher
-from airflow_etl_craft.publishing.plan import Plan
+from airflow_etl_craft.publishing.plan import Plan, Record, ReplaceRows
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.tables.fit import Fit
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.target import Target
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, all_of
+from airflow_etl_craft.tables.unrecorded import cannot_tell
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, Rows, all_of
 
 
 @dataclass(frozen=True)
 class Append(Action):
     name = ActionName.APPEND_TABLE
-    query: Query
+    select: Select
     options: AppendOptions
 
     def plan(self, publisher: Publisher) -> Plan:
-        target = Target.open(self.job, self.name)
-        fit = self.query.fitted(publisher, target, evolve=self.options.schema_evolution, complete=False)
-        replaced = EVERY_ROW if self.options.full_refresh else self._own_batch(target)
-        return publisher.guarding(
-            target.table, all_of(target.own, replaced), lambda: self._plan(publisher, fit, replaced)
-        )
+        options, target = self.options, Target.open(self.job, self.name)
+        query = Query.prepare(publisher, self.select, target, evolve=options.schema_evolution, complete=False)
+        guarded = all_of(target.own, EVERY_ROW if options.full_refresh else target.written_by([self.job.run.id]))
+        return publisher.guarding(target.table, guarded, lambda: self._plan(publisher, query))
 
-    def _own_batch(self, target: Target) -> str:
-        # Twelve digits of an ownership mark may follow the id.
-        return f"{target.audit.task_run_id} BETWEEN '{self.job.run.id}' AND '{self.job.run.id}999999999999'"
+    def _plan(self, publisher: Publisher, query: Query) -> Plan:
+        options = self.options
+        query = (query.for_a_refresh() if options.full_refresh else query).checked(options.checks)
+        past = take_turn(publisher, query.fit.target)
+        target, later = past.target, [] if options.allow_stale else past.later
+        overruled = past.later if options.allow_stale and options.full_refresh else ()
+        record = query.inputs.noted_in(past.record(self.name, Details(erases=options.full_refresh), undoing=overruled))
+        if any(load.is_a_refresh and past.is_own(load) for load in later):
+            return plan_to_give_way(past, record)
+        if options.full_refresh:
+            replacing = partial(target.replacing, self._refreshed(past))
+        else:
+            batches = Replaced.find(past, options.renamed_from, has_ledger=publisher.has_ledger)
+            if target.has_rows(own := target.written_by(batches.own)) and (query := query.staged()).reads_target():
+                return self._keep(query, own, record)
+            replacing = partial(_replacing, target, batches)
+        erasing = [load for load in later if load.details.erases]
+        return plan_to_replace(publisher, past, query, replacing, record, erasing, allow_empty=True)
 
-    def _plan(self, publisher: Publisher, fit: Fit, replaced: str) -> Plan:
-        if self.options.full_refresh:
-            fit = self.query.fit_for_a_refresh(fit)
-        elif fit.target.has_rows(replaced):
-            fit = fit.staged()
-            if self.query.reads_target(fit):
-                return self._keep(fit, replaced)
-        return plan_to_replace(publisher, fit, replaced, self.options.checks, allow_empty=True)
+    def _refreshed(self, past: Past) -> str:
+        """Spell the rows that a full refresh removes: all but those of later runs."""
+        past.target.refuse_clearing_others()
+        if self.options.allow_stale or not past.is_late:
+            return EVERY_ROW
+        if past.precedes_unrecorded_loads:
+            raise cannot_tell("which batches are theirs")
+        return f"NOT COALESCE({past.target.written_by({load.task_run_id for load in past.later})}, FALSE)"
 
-    def _keep(self, fit: Fit, batch: str) -> Plan:
+    def _keep(self, query: Query, batch: str, record: Record) -> Plan:
         """A SELECT that skips what the table holds would skip this batch, so its rows cannot replace it."""
-        kept = fit.target.count("Count the earlier batch", batch)
+        kept = query.fit.target.count("Count the earlier batch", batch)
         self.job.db.session.log.warning(
             "This task run has already added %s, and its SELECT reads the table. They stay, and nothing is added. "
             "To load them again, first delete the rows WHERE %s",
             rows_of(kept),
             batch,
         )
-        return Plan.reporting(Result(source_rows=fit.source.count, unchanged_rows=kept))
+        return Plan.reporting(Result(source_rows=query.fit.source.count, unchanged_rows=kept), record=record)
+
+
+def _replacing(target: Target, batches: Replaced, rows: Rows) -> ReplaceRows:
+    where = target.written_by(batches.own | batches.lost)
+    write = target.replacing(where, rows)
+    return replace(write, where=where) if batches.spans_writers else write

@@ -7,16 +7,23 @@ from dataclasses import dataclass, replace
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.actions.base import Action
+from airflow_etl_craft.actions.loading import plan_to_give_way, without_stale_rows
 from airflow_etl_craft.actions.options import CreateOptions
+from airflow_etl_craft.actions.order.rebuilding import gives_way, loads_that_outlast
+from airflow_etl_craft.actions.order.stages import Inputs
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError, refuse_empty
+from airflow_etl_craft.ledger.witnesses import Witnesses
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import Plan, ReplaceRows, ReplaceTable, Write
+from airflow_etl_craft.publishing.publisher import LedgerUse
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, Dependent, Table
 from airflow_etl_craft.sqltext import Select
 from airflow_etl_craft.tables.audit_columns import define_audit_columns
 from airflow_etl_craft.tables.checks import RowChecks, reading_checks, user_checks
+from airflow_etl_craft.tables.fit import Fit
+from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NewTable, Replacement, Rows
@@ -25,35 +32,56 @@ from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NewTable, Replac
 @dataclass(frozen=True)
 class Create(Action):
     name = ActionName.CREATE_TABLE
+    ledger_use = LedgerUse.STARTS
     select: Select
     options: CreateOptions
 
     def plan(self, publisher: Publisher) -> Plan:
         db, options = self.job.db, self.options
-        if old := db.catalog.describe(self.job.table):
+        old = db.catalog.describe(self.job.table)
+        if old:
             self.job.owner.check_table(old)
-            Target.of(self.job, old).refuse_clearing_others()
         source = Source.describe(publisher.scratch, self.select, self.job.table)
-        columns = self._columns(source, old)
+        inputs, columns = Inputs.of(self.job, self.select, builds=True), self._columns(source, old)
+        made = Table(self.job.table, tuple(columns), audit.ROW_ID)
+        past = Past.read(publisher.recorder, Target.of(self.job, old or made), exists=old is not None)
+        record = inputs.noted_in(past.record(self.name))
+        if gives_way(past, inputs.recipe, options.allow_stale):
+            return plan_to_give_way(past, record)
+        if old:
+            past.target.refuse_clearing_others()
         dependents = self._dependents(old, columns) if old else []
         # Without transactions the only dependents are views, which find the new table by its name.
         refills = publisher.can_roll_back and any(dependent.rebuild is None for dependent in dependents)
 
-        checks = RowChecks(db, [*user_checks(db, options.checks), *reading_checks(db, source.columns)])
-        counts_first = publisher.dry_run or not (options.allow_empty or publisher.can_roll_back)
-        if refills or counts_first or checks.need_a_stage or db.tuning.inserts_from_a_stage:
-            source = source.staged()
-            checks.enforce(source)
-            refuse_empty(source.count, options.allow_empty)
+        outlasting = loads_that_outlast(past, inputs.recipe, options.allow_stale)
+        may_refuse = bool(inputs.stages) or not options.allow_empty
+        must_stage = refills or bool(outlasting) or publisher.dry_run or (may_refuse and not publisher.can_roll_back)
+        source = self._checked(source, must_stage=must_stage)
+        as_selected = Fit(source, past.target, {column: column for column in source.columns})
+        rows = self._rows(without_stale_rows(as_selected, past, outlasting).source, columns)
 
-        rows, new = self._rows(source, columns), NewTable(self.job.table, columns, options.table_properties)
-        write: Write = ReplaceTable(Replacement(new, rows, old, dependents), options.allow_empty)
+        new = NewTable(self.job.table, columns, options.table_properties)
+        write: Write = ReplaceTable(Replacement(new, rows, old, dependents), options.allow_empty or bool(outlasting))
         if old and refills:
             write = ReplaceRows(old, EVERY_ROW, rows)
         replaced = self._count(old)
         return Plan(
-            [write], lambda done: Result(source_rows=done.inserted, inserted_rows=done.inserted, deleted_rows=replaced)
+            [write],
+            lambda done: Result(
+                source_rows=source.count or done.inserted, inserted_rows=done.inserted, deleted_rows=replaced
+            ),
+            replace(record, witnesses=Witnesses(db, made)),
         )
+
+    def _checked(self, source: Source, *, must_stage: bool) -> Source:
+        db = self.job.db
+        checks = RowChecks(db, [*user_checks(db, self.options.checks), *reading_checks(db, source.columns)])
+        if must_stage or checks.need_a_stage or db.tuning.inserts_from_a_stage:
+            source = source.staged()
+            checks.enforce(source)
+            refuse_empty(source.count, self.options.allow_empty)
+        return source
 
     def _columns(self, source: Source, old: Table | None) -> list[Column]:
         stamps = define_audit_columns(self.job.db.values, self.name, None)

@@ -9,6 +9,7 @@ from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import DropTable, Plan
+from airflow_etl_craft.publishing.publisher import LedgerUse
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.tables.target import Target
 
@@ -16,6 +17,7 @@ from airflow_etl_craft.tables.target import Target
 @dataclass(frozen=True)
 class Drop(Action):
     name = ActionName.DROP_TABLE
+    ledger_use = LedgerUse.READS
 
     def plan(self, publisher: Publisher) -> Plan:
         catalog, log = self.job.db.catalog, self.job.db.session.log

@@ -1,52 +1,83 @@
-"""What overwrite, append and the merges share: they load a SELECT into a table that exists."""
+"""What the actions that run a SELECT into a table have in common."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 
+from airflow_etl_craft.actions.order import mentions
+from airflow_etl_craft.actions.order.mentions import BORN, Mentioned
+from airflow_etl_craft.actions.order.stages import Inputs
 from airflow_etl_craft.errors import DefinitionError, refuse_empty
+from airflow_etl_craft.ledger.entry import Entry
 from airflow_etl_craft.publishing import Publisher
-from airflow_etl_craft.publishing.plan import Plan, Written
+from airflow_etl_craft.publishing.plan import Plan, Record, ReplaceRows, Written
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.sqltext import Select
 from airflow_etl_craft.tables.checks import RowChecks, fit_checks, owner_checks, user_checks
 from airflow_etl_craft.tables.fit import Fit
+from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW
+from airflow_etl_craft.tables.unrecorded import cannot_tell
+from airflow_etl_craft.warehouses.base.writes import Rows, with_columns
 
 
 @dataclass(frozen=True)
 class Query:
-    """The user's SELECT, and what the DAG knows about it."""
+    """The user's SELECT, fitted to the table, and the stages that it reads."""
 
-    select: Select
-    # Lists the tables that tasks upstream build from the target. To read one of them is to read the target.
-    built_from_target: Callable[[], Sequence[TableName]] = tuple
+    fit: Fit
+    inputs: Inputs
 
-    def fitted(self, publisher: Publisher, target: Target, *, evolve: bool, complete: bool) -> Fit:
-        source = Source.describe(publisher.scratch, self.select, target.table.name)
-        return Fit.of_rows(source, target, evolve=evolve, complete=complete)
+    @classmethod
+    def prepare(
+        cls, publisher: Publisher, select: Select, target: Target, *, evolve: bool, complete: bool, builds: bool = False
+    ) -> Query:
+        source = Source.describe(publisher.scratch, select, target.table.name)
+        fit = Fit.of_rows(source, target, evolve=evolve, complete=complete)
+        return cls(fit, Inputs.of(target.job, select, builds=builds))
 
-    def reads_target(self, staged: Fit) -> bool:
-        assert staged.source.stage, "some warehouses can tell only once the SELECT has run"
-        catalog, name = staged.target.db.catalog, staged.target.table.name
-        return any(catalog.reads(self.select, table, name) for table in (name, *self.built_from_target()))
+    def staged(self) -> Query:
+        return replace(self, fit=self.fit.staged())
 
-    def fit_for_a_refresh(self, fit: Fit) -> Fit:
+    def checked(self, conditions: Mapping[str, str]) -> Query:
+        """Refuse rows that break a rule. Finding out stages them."""
+        db, fit = self.fit.target.db, self.fit
+        checks = RowChecks(db, [*user_checks(db, conditions), *fit_checks(fit), *owner_checks(fit)])
+        if not checks.need_a_stage:
+            return self
+        staged = self.staged()
+        checks.enforce(staged.fit.source, staged.fit)
+        return staged
+
+    def reads_target(self) -> bool:
+        assert self.fit.source.stage, "some warehouses can tell only once the SELECT has run"
+        catalog, name = self.fit.target.db.catalog, self.fit.target.table.name
+        return str(name) in self.inputs.origins or bool(catalog.reads(self.inputs.select, [name], name))
+
+    def for_a_refresh(self) -> Query:
         """Refuse a SELECT that may skip the rows that a full refresh removes. Finding out stages it."""
-        target, sole_table = fit.target, self.select.sole_table()
+        target, sole_table = self.fit.target, self.inputs.select.sole_table()
         picks_rows_to_keep = sole_table and target.db.catalog.resolve(sole_table) == target.table.name
         if picks_rows_to_keep or not target.has_rows():
-            return fit
-        if self.reads_target(staged := fit.staged()):
+            return self
+        if (staged := self.staged()).reads_target():
             raise DefinitionError(
                 "the SELECT reads the rows that full_refresh would remove, so whatever it skips as loaded would be "
                 "lost. Leave that filter out when refreshing, as with {% if not params.full_refresh %}."
             )
         return staged
+
+
+def take_turn(publisher: Publisher, target: Target, effective_at: datetime | None = None) -> Past:
+    """Wait until no other load of the same rows can land, and learn what those before this one did."""
+    publisher.wait_to_write()
+    past = Past.read(publisher.recorder, target, effective_at)
+    if not any(map(past.is_own, past.entries)):
+        target.refuse_if_renamed()
+    return past
 
 
 def why_not_insert_directly(publisher: Publisher, fit: Fit) -> str | None:
@@ -62,23 +93,55 @@ def why_not_insert_directly(publisher: Publisher, fit: Fit) -> str | None:
 
 
 def plan_to_replace(
-    publisher: Publisher, fit: Fit, where: str, checks: Mapping[str, str], *, allow_empty: bool
+    publisher: Publisher,
+    past: Past,
+    query: Query,
+    replacing: Callable[[Rows], ReplaceRows],
+    record: Record,
+    outlasting: Sequence[Entry],
+    *,
+    allow_empty: bool,
 ) -> Plan:
-    """Plan to put the SELECT's rows in the place of the writer's rows that meet `where`."""
-    target = fit.target
-    row_checks = RowChecks(target.db, [*user_checks(target.db, checks), *fit_checks(fit), *owner_checks(fit)])
-    if row_checks.need_a_stage or why_not_insert_directly(publisher, fit):
+    """Plan to put the SELECT's rows in the place of some others. `outlasting` is as for `without_stale_rows`."""
+    fit = query.fit.after(past)
+    if outlasting or why_not_insert_directly(publisher, fit):
         fit = fit.staged()
-        row_checks.enforce(fit.source, fit)
         refuse_empty(fit.source.count, allow_empty)
-    publisher.wait_to_write()
-    if where == EVERY_ROW:
-        target.refuse_clearing_others()
-    rows = fit.source.rows("Insert the rows", fit.writable(fit.converted) | target.stamps(new=True))
+    kept = without_stale_rows(fit, past, outlasting)
+    rows = kept.source.rows("Insert the rows", kept.writable(kept.converted) | fit.target.stamps(new=True))
 
     def conclude(written: Written) -> Result:
-        selected = written.inserted if rows.count is None else rows.count
+        selected = written.inserted if fit.source.count is None else fit.source.count
         refuse_empty(selected, allow_empty)
-        return Result(source_rows=selected, inserted_rows=written.inserted, deleted_rows=written.removed)
+        stale = selected - (rows.count or 0) if outlasting else None
+        return Result(
+            source_rows=selected, inserted_rows=written.inserted, deleted_rows=written.removed, stale_rows=stale
+        )
 
-    return Plan([*fit.new_columns, target.replacing(where, rows)], conclude)
+    return Plan([*fit.new_columns, replacing(rows)], conclude, record)
+
+
+def without_stale_rows(fit: Fit, past: Past, outlasting: Sequence[Entry]) -> Fit:
+    """Leave out the staged rows that some later loads removed or replaced."""
+    if not outlasting:
+        return fit
+    scratch, values = fit.source.scratch, fit.target.values
+    later = Mentioned(past, scratch, outlasting)
+    if later.unknown:
+        raise cannot_tell("which rows they removed")
+    unborn = {BORN: values.cast("NULL", values.type(values.time_type))}
+    answers = later.look_up(with_columns(fit.relation(), unborn), fit.columns)
+    query = f"SELECT {values.columns(fit.columns)} FROM {answers} AS s WHERE NOT ({mentions.IS_MENTIONED})"
+    source = replace(
+        fit.source, columns=tuple(fit.columns), stage=scratch.keep("Leave out what later runs settled", query)
+    )
+    return replace(fit, source=source, pairs={column: column for column in fit.columns})
+
+
+def plan_to_give_way(past: Past, record: Record) -> Plan:
+    """Plan to leave the table to a later run."""
+    past.target.db.session.log.warning(
+        "A later run has replaced these rows, so the table is left alone. To overrule it, pass allow_stale=True."
+    )
+    result = Result(stale_rows=past.target.count("Count the rows that stay"), superseded=True)
+    return Plan.reporting(result, record=record.idle())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
@@ -13,6 +13,7 @@ from airflow_etl_craft.errors import DefinitionError
 
 @dataclass(frozen=True, kw_only=True)
 class CreateOptions:
+    allow_stale: bool | None
     allow_empty: bool
     checks: Mapping[str, str]
     table_properties: Mapping[str, Any]
@@ -27,6 +28,7 @@ class SetupOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class OverwriteOptions:
+    allow_stale: bool | None
     allow_empty: bool
     schema_evolution: bool
     checks: Mapping[str, str]
@@ -34,6 +36,8 @@ class OverwriteOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class AppendOptions:
+    allow_stale: bool
+    renamed_from: str | Literal[False] | None
     full_refresh: bool
     schema_evolution: bool
     checks: Mapping[str, str]
@@ -45,6 +49,10 @@ class DeleteOptions:
     hard_delete: bool
     allow_stale: bool
     effective_at: datetime | None
+    rewrite_history: bool
+
+    def __post_init__(self) -> None:
+        _refuse_rewriting_no_date(self.rewrite_history, self.effective_at)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +62,7 @@ class MergeOptions:
     dedupe_order: Sequence[str] | None
     preserve_target: bool
     effective_at: datetime | None
+    rewrite_history: bool
     allow_stale: bool
     schema_evolution: bool
     full_refresh: bool
@@ -64,6 +73,7 @@ class MergeOptions:
     checks: Mapping[str, str]
 
     def __post_init__(self) -> None:
+        _refuse_rewriting_no_date(self.rewrite_history, self.effective_at)
         if not self.sequence_column:
             if self.delete_when:
                 raise DefinitionError("delete_when needs sequence_column to order the feed. Add it.")
@@ -75,3 +85,8 @@ class MergeOptions:
         ):
             if given:
                 raise DefinitionError(f"{name} cannot go with sequence_column: {reason}. Remove one.")
+
+
+def _refuse_rewriting_no_date(rewrite_history: bool, effective_at: datetime | None) -> None:
+    if rewrite_history and not effective_at:
+        raise DefinitionError("rewrite_history needs effective_at, which says what date to rewrite. Add it.")

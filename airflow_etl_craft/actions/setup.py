@@ -11,6 +11,7 @@ from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import Claim, CreateTable, Plan
+from airflow_etl_craft.publishing.publisher import LedgerUse
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, pick_column
 from airflow_etl_craft.sqltext import Select
@@ -23,6 +24,7 @@ from airflow_etl_craft.warehouses.base.writes import NewTable
 @dataclass(frozen=True)
 class Setup(Action):
     name = ActionName.SETUP_TABLE
+    ledger_use = LedgerUse.STARTS
     select: Select
     writer: ActionName
     merge_keys: Collection[Sequence[str]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_etl_craft.actions.append import Append
 from airflow_etl_craft.actions.base import Action
@@ -28,6 +28,8 @@ class AppendTableOperator(SqlActionOperator):
     :param schema_evolution: add the SELECT's new columns to the table.
     :param shared: own only some of the table's rows; see `SharedOptions`. Templated.
     :param full_refresh: remove all of this writer's rows in the same write. Templated.
+    :param allow_stale: disregard later runs' full refreshes, hard deletes and, when refreshing, batches.
+    :param renamed_from: the id that this task had, whose batches it then replaces; False says that it is new.
     :param checks: named SQL conditions that every source row must meet. Templated.
 
     `SqlActionOperator` describes the other arguments.
@@ -46,6 +48,8 @@ class AppendTableOperator(SqlActionOperator):
         schema_evolution: bool = False,
         shared: Shared = None,
         full_refresh: bool | str = False,
+        allow_stale: bool = False,
+        renamed_from: str | Literal[False] | None = None,
         checks: Mapping[str, str] | None = None,
         dry_run: bool | str = False,
         **kwargs: Any,
@@ -56,6 +60,8 @@ class AppendTableOperator(SqlActionOperator):
         self.schema_evolution = schema_evolution
         self.shared = shared
         self.full_refresh = full_refresh
+        self.allow_stale = allow_stale
+        self.renamed_from = renamed_from
         self.checks = checks
         self.check_arguments()
 
@@ -63,6 +69,8 @@ class AppendTableOperator(SqlActionOperator):
         return AppendOptions(
             full_refresh=read.flag(self.full_refresh, "full_refresh"),
             schema_evolution=read.flag(self.schema_evolution, "schema_evolution"),
+            allow_stale=read.flag(self.allow_stale, "allow_stale"),
+            renamed_from=False if self.renamed_from is False else read.optional_text(self.renamed_from, "renamed_from"),
             checks=read.conditions(self.checks, "checks"),
         )
 
@@ -70,4 +78,4 @@ class AppendTableOperator(SqlActionOperator):
         return ownership_of(peers, clears=self.options(RENDERED).full_refresh)
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        return Append(job, self.query(job, peers), self.options(RENDERED))
+        return Append(job, self.select(job), self.options(RENDERED))

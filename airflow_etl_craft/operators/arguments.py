@@ -169,6 +169,7 @@ class Reader:
         self.unrendered = unrendered
 
     optional_columns = _method(optional(columns), None)
+    optional_flag = _method(optional(flag), None)
     optional_loader = _method(optional(loader), None)
     optional_moment = _method(optional(moment), cast(datetime | None, audit.BEGINNING_OF_TIME))
     optional_text = _method(optional(text), None)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -12,23 +13,24 @@ from airflow.providers.common.sql.operators.sql import BaseSQLOperator
 from airflow.sdk import BaseHook
 from jinja2 import TemplateNotFound
 
-from airflow_etl_craft import airflow_compat
+from airflow_etl_craft import airflow_compat, audit
 from airflow_etl_craft.actions.base import Action
-from airflow_etl_craft.actions.loading import Query
 from airflow_etl_craft.assets import announce
 from airflow_etl_craft.audit import ActionName, TaskRun
-from airflow_etl_craft.errors import DefinitionError, naming
+from airflow_etl_craft.errors import DefinitionError, LoadError, naming
 from airflow_etl_craft.operators import arguments
 from airflow_etl_craft.operators.arguments import RENDERED, Parameters, Reader, Shared
 from airflow_etl_craft.operators.peers import Peer, Peers
+from airflow_etl_craft.operators.pipeline import DagPipeline
 from airflow_etl_craft.operators.sharing import ownership_of
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.shared import SharedOptions
 from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables import events
 from airflow_etl_craft.tables.job import Job
 from airflow_etl_craft.tables.ownership import Ownership
 from airflow_etl_craft.warehouses import warehouse_for
-from airflow_etl_craft.warehouses.base import Control
+from airflow_etl_craft.warehouses.base import Control, Warehouse
 
 if TYPE_CHECKING:
     import jinja2
@@ -134,21 +136,46 @@ class SqlActionOperator(BaseSQLOperator):
     def select(self, job: Job) -> Select:
         return Select.read(*self._sql_and_parameters(RENDERED), job.db.sqlglot_dialect)
 
-    def query(self, job: Job, peers: Peers) -> Query:
-        return Query(self.select(job), peers.built_from_target)
-
     def execute(self, context: Context) -> dict[str, Any]:
         with naming(self.action, self.table):
             common, run = self._common_options(RENDERED), _task_run(context)
-            warehouse = warehouse_for(BaseHook.get_connection(common.conn_id).conn_type, self.database)
-            with warehouse.connect(self.get_db_hook(), self._control(common, run, context["ti"])) as db:
+            with self._connect(self._control(common, run, context["ti"])) as db:
                 table = db.catalog.resolve(common.table)
                 peers = Peers(self, Peer(run.task_id, run.map_index, self.action, common.shared), context, db, table)
-                job = Job(db, common.conn_id, table, run, self.ownership(peers), self.database, common.count_target)
+                job = Job(
+                    db,
+                    common.conn_id,
+                    table,
+                    run,
+                    self.ownership(peers),
+                    self.database,
+                    common.count_target,
+                    announces_changes=common.announce == "changes",
+                    pipeline=DagPipeline(peers),
+                )
                 result = self.build(job, context, peers).execute()
                 self.report(job, result, context)
         self.log.info("%s", result)
         return result.as_dict()
+
+    def _connect(self, control: Control) -> AbstractContextManager[Warehouse]:
+        warehouse = warehouse_for(BaseHook.get_connection(str(self.conn_id)).conn_type, self.database)
+        return warehouse.connect(self.get_db_hook(), control)
+
+    def _has_news(self, job: Job, result: Result) -> bool:
+        """Tell whether the load changed rows, in this try or in one that died before Airflow could announce it."""
+        try:
+            owes_event = events.is_owed(job)
+        except LoadError:
+            return True
+
+        def settle(_: Context) -> None:
+            with self._connect(Control(self.log)) as db:
+                events.settle(replace(job, db=db))
+
+        if owes_event:  # a new list: the DAG's task keeps its own
+            self.on_success_callback = [*self.on_success_callback, settle]
+        return owes_event or result.changed_rows
 
     def report(self, job: Job, result: Result, context: Context) -> None:
         """Tell the rest of Airflow what was done. The load has landed, so nothing here may fail it."""
@@ -156,7 +183,8 @@ class SqlActionOperator(BaseSQLOperator):
             if self.action in (ActionName.SETUP_TABLE, ActionName.DROP_TABLE):
                 self.outlets = [] if result.dry_run else self.outlets
             else:
-                announce(self, job, result, context["outlet_events"], when=self.announce)
+                is_silent = result.dry_run or (job.announces_changes and not self._has_news(job, result))
+                announce(self, job, result, context["outlet_events"], is_silent=is_silent)
         except ValueError as error:
             self.log.warning("Airflow refuses this table's asset, so the load is not announced: %s", error)
         try:
@@ -217,11 +245,12 @@ class SqlActionOperator(BaseSQLOperator):
         if content is vars(self).get("sql") and arguments.is_sql_file(content):
             return self.render_file(self.sql, context, jinja_env)
         if isinstance(content, str):
-            return airflow_compat.render(self, jinja_env.from_string(content), context)
+            return airflow_compat.render(self, jinja_env.from_string(content), with_run_key(context))
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def render_file(self, name: str, context: Context, jinja_env: jinja2.Environment | None = None) -> Any:
-        return airflow_compat.render(self, self._load_file(name, jinja_env or self.get_template_env()), context)
+        template = self._load_file(name, jinja_env or self.get_template_env())
+        return airflow_compat.render(self, template, with_run_key(context))
 
     def _load_file(self, name: str, jinja_env: jinja2.Environment) -> jinja2.Template:
         with naming(self.action, self.table):
@@ -238,7 +267,14 @@ class SqlActionOperator(BaseSQLOperator):
 SELECT_FIELDS = (*SqlActionOperator.template_fields, "sql", "parameters")
 
 
+def with_run_key(context: Context) -> Any:
+    run = context.get("dag_run")
+    return {"run_key": audit.run_key(run.dag_id, run.run_id), **context} if run else context
+
+
 def _task_run(context: Context) -> TaskRun:
-    ti = context["ti"]
+    ti, run = context["ti"], context["dag_run"]
     map_index = -1 if ti.map_index is None else ti.map_index
-    return TaskRun(ti.dag_id, ti.task_id, context["run_id"], context["dag_run"].run_after, map_index)
+    starts, ends = run.data_interval_start, run.data_interval_end
+    data_time = audit.data_time(run.run_after, run.logical_date, ends - starts if starts and ends else timedelta())
+    return TaskRun(ti.dag_id, ti.task_id, context["run_id"], data_time, map_index, run.logical_date)

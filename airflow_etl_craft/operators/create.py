@@ -34,6 +34,7 @@ class CreateTableOperator(SqlActionOperator):
     :param sql: the SELECT, or the path of a ``.sql`` file. Templated.
     :param parameters: values for the driver to bind into the SELECT. Templated.
     :param allow_empty: if False, a SELECT with no rows fails the task.
+    :param allow_stale: whether an older run may replace a later one's rows. By default it rebuilds only a stage.
     :param checks: named SQL conditions that every source row must meet. Templated.
     :param table_properties: Iceberg properties such as ``partitioning``; ignored elsewhere. Templated.
     :param shared: pass False to replace a table that holds another DAG's rows.
@@ -52,6 +53,7 @@ class CreateTableOperator(SqlActionOperator):
         sql: str,
         parameters: Parameters = None,
         allow_empty: bool = True,
+        allow_stale: bool | None = None,
         checks: Mapping[str, str] | None = None,
         table_properties: Mapping[str, Any] | None = None,
         shared: Literal[False] | None = None,
@@ -62,6 +64,7 @@ class CreateTableOperator(SqlActionOperator):
         self.sql = sql
         self.parameters = parameters
         self.allow_empty = allow_empty
+        self.allow_stale = allow_stale
         self.checks = checks
         self.table_properties = table_properties
         self.shared = shared
@@ -75,6 +78,7 @@ class CreateTableOperator(SqlActionOperator):
             )
         return CreateOptions(
             allow_empty=read.flag(self.allow_empty, "allow_empty"),
+            allow_stale=read.optional_flag(self.allow_stale, "allow_stale"),
             checks=read.conditions(self.checks, "checks"),
             table_properties=read.properties(self.table_properties, "table_properties"),
         )

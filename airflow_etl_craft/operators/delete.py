@@ -28,13 +28,14 @@ class DeleteRowsOperator(SqlActionOperator):
     :param hard_delete: remove every version of the key, instead of setting ``delete_flag``.
     :param allow_stale: also delete keys that a later run of this DAG wrote.
     :param effective_at: when an SCD2 version ends; by default the load's time. Templated.
+    :param rewrite_history: let a rerun replace what its ``effective_at`` said before. Templated.
     :param shared: whose rows to delete; True means the DAG's only writer of the table. Templated.
 
     `SqlActionOperator` describes the other arguments.
     """
 
     action = ActionName.DELETE_ROWS
-    template_fields: Sequence[str] = (*SELECT_FIELDS, "shared", "effective_at")
+    template_fields: Sequence[str] = (*SELECT_FIELDS, "shared", "effective_at", "rewrite_history")
 
     def __init__(
         self,
@@ -47,6 +48,7 @@ class DeleteRowsOperator(SqlActionOperator):
         hard_delete: bool = False,
         allow_stale: bool = False,
         effective_at: date | str | None = None,
+        rewrite_history: bool | str = False,
         shared: Shared = None,
         dry_run: bool | str = False,
         **kwargs: Any,
@@ -58,6 +60,7 @@ class DeleteRowsOperator(SqlActionOperator):
         self.hard_delete = hard_delete
         self.allow_stale = allow_stale
         self.effective_at = effective_at
+        self.rewrite_history = rewrite_history
         self.shared = shared
         self.check_arguments()
 
@@ -67,6 +70,7 @@ class DeleteRowsOperator(SqlActionOperator):
             hard_delete=read.flag(self.hard_delete, "hard_delete"),
             allow_stale=read.flag(self.allow_stale, "allow_stale"),
             effective_at=read.optional_moment(self.effective_at, "effective_at"),
+            rewrite_history=read.flag(self.rewrite_history, "rewrite_history"),
         )
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:

@@ -31,6 +31,7 @@ class MergeOperator(SqlActionOperator):
     dedupe_order: Columns | None
     preserve_target: bool = False
     effective_at: date | str | None = None
+    rewrite_history: bool | str = False
     allow_stale: bool
     schema_evolution: bool
     full_refresh: bool | str
@@ -47,6 +48,7 @@ class MergeOperator(SqlActionOperator):
             dedupe_order=read.optional_columns(self.dedupe_order, "dedupe_order"),
             preserve_target=read.flag(self.preserve_target, "preserve_target"),
             effective_at=read.optional_moment(self.effective_at, "effective_at"),
+            rewrite_history=read.flag(self.rewrite_history, "rewrite_history"),
             allow_stale=read.flag(self.allow_stale, "allow_stale"),
             schema_evolution=read.flag(self.schema_evolution, "schema_evolution"),
             full_refresh=read.flag(self.full_refresh, "full_refresh"),
@@ -128,7 +130,7 @@ class Scd1MergeOperator(MergeOperator):
         self.check_arguments()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        return Scd1Merge(job, self.query(job, peers), self.options(RENDERED))
+        return Scd1Merge(job, self.select(job), self.options(RENDERED))
 
 
 class Scd2MergeOperator(MergeOperator):
@@ -137,6 +139,7 @@ class Scd2MergeOperator(MergeOperator):
     :param sql: the SELECT, or the path of a ``.sql`` file. Templated.
     :param merge_key: the key's column, or a list of them.
     :param effective_at: when new versions start; by default the load's time. Templated.
+    :param rewrite_history: let a rerun replace what its ``effective_at`` said before. Templated.
     :param full_refresh: remove all of this writer's rows, history included, in the same write. Templated.
     :param sequence_column: a date or timestamp that gives each source row its own version and start.
 
@@ -144,7 +147,7 @@ class Scd2MergeOperator(MergeOperator):
     """
 
     action = ActionName.SCD2_MERGE
-    template_fields: Sequence[str] = (*_MERGE_FIELDS, "effective_at")
+    template_fields: Sequence[str] = (*_MERGE_FIELDS, "effective_at", "rewrite_history")
 
     def __init__(
         self,
@@ -157,6 +160,7 @@ class Scd2MergeOperator(MergeOperator):
         merge_compare_columns: Columns | None = None,
         dedupe_order: Columns | None = None,
         effective_at: date | str | None = None,
+        rewrite_history: bool | str = False,
         allow_stale: bool = False,
         schema_evolution: bool = False,
         shared: Shared = None,
@@ -176,6 +180,7 @@ class Scd2MergeOperator(MergeOperator):
         self.merge_compare_columns = merge_compare_columns
         self.dedupe_order = dedupe_order
         self.effective_at = effective_at
+        self.rewrite_history = rewrite_history
         self.allow_stale = allow_stale
         self.schema_evolution = schema_evolution
         self.shared = shared
@@ -190,4 +195,4 @@ class Scd2MergeOperator(MergeOperator):
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         options = self.options(RENDERED)
         merge = Scd2FeedMerge if options.sequence_column else Scd2Merge
-        return merge(job, self.query(job, peers), options)
+        return merge(job, self.select(job), options)

@@ -26,6 +26,7 @@ class OverwriteTableOperator(SqlActionOperator):
     :param sql: the SELECT, or the path of a ``.sql`` file. Templated.
     :param parameters: values for the driver to bind into the SELECT. Templated.
     :param allow_empty: if False, a SELECT with no rows fails the task.
+    :param allow_stale: whether an older run may replace a later one's rows. By default it rebuilds only a stage.
     :param schema_evolution: add the SELECT's new columns to the table.
     :param shared: replace only this writer's rows; see `SharedOptions`. Templated.
     :param checks: named SQL conditions that every source row must meet. Templated.
@@ -44,6 +45,7 @@ class OverwriteTableOperator(SqlActionOperator):
         sql: str,
         parameters: Parameters = None,
         allow_empty: bool = True,
+        allow_stale: bool | None = None,
         schema_evolution: bool = False,
         shared: Shared = None,
         checks: Mapping[str, str] | None = None,
@@ -54,6 +56,7 @@ class OverwriteTableOperator(SqlActionOperator):
         self.sql = sql
         self.parameters = parameters
         self.allow_empty = allow_empty
+        self.allow_stale = allow_stale
         self.schema_evolution = schema_evolution
         self.shared = shared
         self.checks = checks
@@ -62,6 +65,7 @@ class OverwriteTableOperator(SqlActionOperator):
     def options(self, read: Reader) -> OverwriteOptions:
         return OverwriteOptions(
             allow_empty=read.flag(self.allow_empty, "allow_empty"),
+            allow_stale=read.optional_flag(self.allow_stale, "allow_stale"),
             schema_evolution=read.flag(self.schema_evolution, "schema_evolution"),
             checks=read.conditions(self.checks, "checks"),
         )
@@ -70,4 +74,4 @@ class OverwriteTableOperator(SqlActionOperator):
         return ownership_of(peers, clears=True)
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
-        return Overwrite(job, self.query(job, peers), self.options(RENDERED))
+        return Overwrite(job, self.select(job), self.options(RENDERED))

@@ -18,7 +18,7 @@ from airflow_etl_craft.operators import arguments
 from airflow_etl_craft.operators.mapping import Expansion, expansions
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.shared import SharedOptions
-from airflow_etl_craft.sqltext import name_parts, tables_in
+from airflow_etl_craft.sqltext import name_parts
 from airflow_etl_craft.warehouses.base import Warehouse
 
 if TYPE_CHECKING:
@@ -61,58 +61,47 @@ class Peers:
             instance.as_peer()
             for task in self.operator.dag.tasks
             if action_of(task) not in (None, ActionName.SETUP_TABLE, ActionName.DROP_TABLE)
-            for instance in self._instances(task)
+            and self._may_write_here(task)
+            for instance in self.instances(task)
             if (task.task_id, instance.map_index) != (self.me.task_id, self.me.map_index) and self._is_here(instance)
         ]
 
-    def built_from_target(self) -> list[TableName]:
-        """Return the tables that creates and overwrites upstream fill from this task's table, directly or in steps."""
-        builds = [build for task in self.operator.get_flat_relatives(upstream=True) if (build := self._build_of(task))]
-        found = [self.table]
-        for known in found:  # which grows as this goes on
-            readers = (table for table, read in builds if any(self._is_named(name, known) for name in read))
-            found += [table for table in map(self.db.catalog.resolve, readers) if table not in found]
-        return found[1:]
-
-    def _build_of(self, task: Any) -> tuple[str, list[str]] | None:
-        """Return the table that a create or an overwrite fills, and those that its SELECT names."""
-        if action_of(task) not in (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE):
-            return None
-        instance = _Instance(task, self.me.map_index, _arguments_of(task), {}, self)
-        sql, table = instance.select(), instance.get("table")
-        if isinstance(sql, str) and isinstance(table, str) and self._shares_the_connection(instance):
-            return table, tables_in(sql, self.db.sqlglot_dialect) or []
-        return None
-
-    def _instances(self, task: Any) -> Iterator[_Instance]:
+    def instances(self, task: Any, *, one_if_the_table_is_fixed: bool = False) -> Iterator[Instance]:
         given = _arguments_of(task)
-        if not (task.is_mapped or task.get_closest_mapped_task_group()):
-            yield _Instance(task, -1, given, {}, self)
+        is_mapped = task.is_mapped or task.get_closest_mapped_task_group()
+        if not is_mapped or (one_if_the_table_is_fixed and _fixed_table(task)):
+            yield Instance(task, -1, given, {}, self)
             return
+        for index, (literal, final) in enumerate(_mapped_arguments(task, given, self.context)):
+            yield Instance(task, index, {**given, **literal}, final, self)
+
+    def _may_write_here(self, task: Any) -> bool:
         # Listing a mapped task's instances costs requests, so skip one that plainly writes another table.
-        table = given.get("table")
-        if not (isinstance(table, str) and arguments.is_settled(table)) or self._is_named(table):
-            for index, (literal, final) in enumerate(_mapped_arguments(task, given, self.context)):
-                yield _Instance(task, index, {**given, **literal}, final, self)
+        table = _fixed_table(task)
+        return table is None or self.is_named(table)
 
-    def _is_named(self, name: object, table: TableName | None = None) -> bool:
-        table = table or self.table
+    def resolve(self, name: object) -> TableName | None:
         try:
-            if not isinstance(name, str) or name_parts(name)[-1][0].lower() != table.name.lower():
-                return False
-            return self.db.catalog.resolve(name) == table
+            return self.db.catalog.resolve(name) if isinstance(name, str) else None
         except DefinitionError:
-            return False  # that task's own run will say what is wrong with its name
+            return None  # that task's own run will say what is wrong with its name
 
-    def _shares_the_connection(self, instance: _Instance) -> bool:
+    def is_named(self, name: object) -> bool:
+        """Tell whether a name, as a task or a SELECT writes it, means this table."""
+        with suppress(DefinitionError):
+            may_be = isinstance(name, str) and name_parts(name)[-1][0].lower() == self.table.name.lower()
+            return may_be and self.resolve(name) == self.table
+        return False
+
+    def shares_the_connection(self, instance: Instance) -> bool:
         return all(instance.get(field) == getattr(self.operator, field) for field in ("conn_id", "database"))
 
-    def _is_here(self, instance: _Instance) -> bool:
-        return self._shares_the_connection(instance) and self._is_named(instance.get("table"))
+    def _is_here(self, instance: Instance) -> bool:
+        return self.shares_the_connection(instance) and self.is_named(instance.get("table"))
 
 
 @dataclass
-class _Instance:
+class Instance:
     """Another task's arguments, rendered on demand as that task would render them."""
 
     task: Any
@@ -171,6 +160,11 @@ class _OtherTaskInstance:
 def action_of(task: Any) -> ActionName | None:
     action = getattr(task.operator_class, "action", None)
     return action if isinstance(action, ActionName) else None
+
+
+def _fixed_table(task: Any) -> str | None:
+    table = _arguments_of(task).get("table")
+    return table if isinstance(table, str) and arguments.is_settled(table) else None
 
 
 def _arguments_of(task: Any) -> Mapping[str, Any]:

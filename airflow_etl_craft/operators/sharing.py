@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_etl_craft import audit
@@ -25,27 +24,40 @@ def ownership_of(peers: Peers, *, clears: bool) -> Ownership:
         if clears:
             _refuse_erasing([peer for peer in peers.writers if peer.action in audit.LOADERS])
         return Undeclared()
-    if options.uses_writer_column and options.writer_id is None:
+    by_default = options.uses_writer_column and options.writer_id is None
+    if by_default:
         options = _with_default_id(options, peers)
     if clears:
         _refuse_twin_instances(me, peers.writers)
-    # A delete names its keys, so it may reach across its own DAG's partitions, as to expire old days.
-    rivals = [peer for peer in peers.writers if peer.action in audit.LOADERS and me.action in audit.LOADERS]
-    return owning(peers.db, options, me.task_id, rivals)
-
-
-def owning(db: Warehouse, options: SharedOptions, task_id: str = "", others: Sequence[Peer] = ()) -> Ownership:
     if options.where is None:
-        db.catalog.check_name(options.column)
-        return ByColumn(options.column, options.writer_id or audit.ADOPTED)
-    where = Condition.read(options.where, db.sqlglot_dialect, "shared's where")
-    rivals = {
-        str(peer): Condition.read(peer.options.where, db.sqlglot_dialect, f"the where of task {peer}")
-        for peer in others
-        if peer.options and peer.options.where and not peer.shared_is_templated
+        return owning(peers.db, options, by_default=by_default and me.action in audit.LOADERS)
+    return _by_condition(options.where, me, peers)
+
+
+def owning(db: Warehouse, options: SharedOptions, *, by_default: bool = False) -> Ownership:
+    """Make an ownership that knows nothing of other tasks."""
+    if options.where is not None:
+        return ByCondition(Condition.read(options.where, db.sqlglot_dialect, "shared's where"), "", {}, set())
+    db.catalog.check_name(options.column)
+    return ByColumn(options.column, options.writer_id or audit.ADOPTED, by_default=by_default)
+
+
+def _by_condition(text: str, me: Peer, peers: Peers) -> Ownership:
+    dialect = peers.db.sqlglot_dialect
+    where = Condition.read(text, dialect, "shared's where")
+    wheres = {
+        peer: Condition.read(peer.options.where, dialect, f"the where of task {peer}")
+        for peer in peers.writers
+        if peer.options and peer.options.where
     }
-    rivals = {name: rival for name, rival in rivals.items() if rival.text != where.text}
-    return ByCondition(where, task_id, rivals, {peer.task_id for peer in others} - {task_id})
+    words = {word for other in wheres.values() for word in other.words}
+    if me.action not in audit.LOADERS:
+        # A delete names its keys, so it may reach across its own DAG's partitions, as to expire old days.
+        return ByCondition(where, me.task_id, {}, set(), words, reaches_across=True)
+    loaders = [peer for peer in peers.writers if peer.action in audit.LOADERS]
+    fixed = (peer for peer in loaders if peer in wheres and not peer.shared_is_templated)
+    rivals = {str(peer): wheres[peer] for peer in fixed if wheres[peer].text != where.text}
+    return ByCondition(where, me.task_id, rivals, {peer.task_id for peer in loaders} - {me.task_id}, words)
 
 
 def refuse_mixed_sharing(writers: list[Peer]) -> None:

@@ -11,17 +11,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from airflow_etl_craft.audit import ROW_ID, TaskRun
+from airflow_etl_craft.audit import TaskRun
 from airflow_etl_craft.errors import ConflictError, DataError, LockTimeoutError, WarehouseError
+from airflow_etl_craft.ledger.book import Ledger
 from airflow_etl_craft.publishing import one_merge
-from airflow_etl_craft.publishing.plan import ChangeRows, Claim, Plan, ReplaceRows, Written
+from airflow_etl_craft.publishing.guarded_recorder import GuardedRecorder, state_of_rows
+from airflow_etl_craft.publishing.plan import ChangeRows, Claim, Plan, ReplaceRows, ReplaceTable, Written
 from airflow_etl_craft.publishing.publisher import Publisher
 from airflow_etl_craft.publishing.scratch import OrdinaryTables
-from airflow_etl_craft.schema import Table, TableName
-from airflow_etl_craft.warehouses.base import GuardedStatements, Warehouse
+from airflow_etl_craft.schema import Table
+from airflow_etl_craft.warehouses.base import GuardedStatements
 from airflow_etl_craft.warehouses.base.names import digest
 from airflow_etl_craft.warehouses.base.protection import ROWS_CHANGED
-from airflow_etl_craft.warehouses.base.writes import Changes
+from airflow_etl_craft.warehouses.base.writes import Changes, all_of
 
 _SECONDS_TO_DIE = 5  # the least time that a stopped statement is given to end
 
@@ -31,9 +33,11 @@ class GuardedPublisher(Publisher):
     holds_locks = False
 
     scratch: OrdinaryTables
+    recorder: GuardedRecorder
 
-    def __init__(self, db: Warehouse, table: TableName, run: TaskRun, claim: Claim, *, count_target: bool) -> None:
-        super().__init__(db, table, run, claim, count_target=count_target)
+    def __init__(self, ledger: Ledger, run: TaskRun, claim: Claim, *, count_target: bool) -> None:
+        super().__init__(ledger, run, claim, count_target=count_target)
+        db, table = self.db, self.table
         assert isinstance(db.protection, GuardedStatements)
         self._server = db.protection
         self._any_try = f"_etl_craft_{digest(table.schema, table.name, run.id)}"
@@ -42,9 +46,7 @@ class GuardedPublisher(Publisher):
         self.scratch = OrdinaryTables(db, table, self._this_try)
 
     def guarding(self, table: Table, where: str, make_plan: Callable[[], Plan]) -> Plan:
-        # Every write adds or removes a row_id, or moves an update_date.
-        versions = [self.db.values.column(column) for name in (ROW_ID, "update_date") if (column := table.get(name))]
-        state, rows = self._server.checksum(versions), f"FROM {self.db.values.table(table.name)} WHERE {where}"
+        state, rows = state_of_rows(self.db, table), f"FROM {self.db.values.table(table.name)} WHERE {where}"
         [(seen,)] = self.db.session.ask(f"SELECT {state} {rows}", "Note the state of the rows")
         guard = (
             f"(SELECT {self._server.true_or_fail(f'{state} = {self.db.values.literal(seen)}', ROWS_CHANGED)} {rows})"
@@ -73,7 +75,16 @@ class GuardedPublisher(Publisher):
     @contextmanager
     def _attempt(self) -> Iterator[None]:
         self.scratch.forget_stages_read_from_the_target()  # which an earlier attempt has seen change
-        yield
+        self.recorder = GuardedRecorder(self.ledger, self.claim, self._this_try, has_ledger=self.has_ledger)
+        try:
+            yield
+        except Exception as error:
+            self.recorder.abandon(error, commit=lambda: None)
+            raise
+
+    @contextmanager
+    def _apart(self) -> Iterator[None]:
+        yield  # as every statement does
 
     def _stop_earlier_tries(self) -> None:
         """A killed worker's statement runs on, and could commit after this try has."""
@@ -96,14 +107,26 @@ class GuardedPublisher(Publisher):
                 with suppress(WarehouseError, ConflictError):  # that try may be removing it too
                     self.db.session.step("Remove an earlier try's scratch", f"DROP TABLE IF EXISTS {left_over}")
 
-    def _replace_rows(self, write: ReplaceRows, guard: str | None) -> Written:
-        assert guard, "rows must be planned under `guarding`"
-        assert write.rows.count is not None, "rows must be staged"
-        written = self._send([one_merge.replacing(self.db.values, write, guard)])
-        return Written(write.rows.count, self._rows_to_remove(write) if written is None else written - write.rows.count)
+    def _replace_table(self, write: ReplaceTable, plan: Plan) -> Written:
+        rows = replace(write.replacement.rows, where=self._fenced(write.replacement.rows.where, plan))
+        return super()._replace_table(replace(write, replacement=replace(write.replacement, rows=rows)), plan)
 
-    def _change_rows(self, write: ChangeRows, guard: str | None) -> Written:
-        assert guard, "changes must be planned under `guarding`"
-        if write.changes != Changes():
-            self._send([one_merge.changing(self.db.values, write, guard)])
-        return Written(write.changes.rows_inserted, write.changes.rows_deleted)
+    def _replace_rows(self, write: ReplaceRows, plan: Plan) -> Written:
+        assert plan.guard, "rows must be planned under `guarding`"
+        assert write.rows.count is not None, "rows must be staged"
+        written = Written(write.rows.count, self._rows_to_remove(write))
+        self._open_entry(plan, written)
+        self._send([one_merge.replacing(self.db.values, write, self._fenced(plan.guard, plan))])
+        return written
+
+    def _change_rows(self, write: ChangeRows, plan: Plan) -> Written:
+        assert plan.guard, "changes must be planned under `guarding`"
+        changes = write.changes
+        written = Written(changes.rows_inserted, changes.rows_deleted, changes.rows_updated)
+        if changes != Changes():
+            self._open_entry(plan, written)
+            self._send([one_merge.changing(self.db.values, write, self._fenced(plan.guard, plan))])
+        return written
+
+    def _fenced(self, condition: str, plan: Plan) -> str:
+        return all_of(condition, self.recorder.fence(plan.record.entry)) if plan.record else condition

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from airflow_etl_craft.ledger.entry import Entry, State
+from airflow_etl_craft.ledger.witnesses import Witnesses
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column, Table
+from airflow_etl_craft.warehouses.base.names import digest
 from airflow_etl_craft.warehouses.base.writes import Changes, NewTable, Replacement, Rows
 
 
@@ -16,7 +19,13 @@ class Claim:
     """The rows that a load locks: one writer's, or else the whole table."""
 
     writer: str | None = None
+    by_condition: bool = False
     may_overlap: bool = False  # whether a differently named writer may mean some of the same rows
+
+    @property
+    def lane(self) -> str:
+        """Name the writer for the ledger, unless its loads may touch other writers' rows."""
+        return "" if self.writer is None or self.may_overlap else digest(self.writer)
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,7 @@ class ChangeRows:
     table: Table
     where: str
     changes: Changes
+    reloads: bool = False  # whether rows that it deletes may be inserted again, which must not cascade
 
 
 Write: TypeAlias = CreateTable | ReplaceTable | DropTable | AddColumns | AdoptTable | ReplaceRows | ChangeRows
@@ -81,8 +91,27 @@ class Written:
 
     inserted: int = 0
     removed: int = 0
+    updated: int = 0
     restamped: int | None = None
     table_rows: int | None = None  # the table's rows afterwards, if that is known without counting
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a load adds to the ledger. The publisher fills in the counts and the witness."""
+
+    entry: Entry
+    witnesses: Witnesses  # the writer's rows
+    keys: Sequence[Rows] = ()  # for the keys table
+    undoes: Sequence[int] = ()  # the entries that no longer describe the table
+    check: Callable[[], None] = lambda: None  # the last chance to refuse the load, once its SELECT has run
+    # The condition for rows that the load took in but that another writer wrote, if there can be any
+    others_rows: str | None = None
+
+    def idle(self) -> Record:
+        """Record a load that left the table to later runs, and so has no say in it."""
+        entry = replace(self.entry, state=State.IDLE, keeps_keys=False, chain=None)
+        return replace(self, entry=entry, keys=())
 
 
 @dataclass(frozen=True)
@@ -90,10 +119,12 @@ class Plan:
     writes: Sequence[Write]
     # Called after the writes. In a transaction it may still refuse them, or return a plan that corrects them.
     conclude: Callable[[Written], Result | Plan]
+    record: Record | None = None
+    verify: Callable[[], None] = lambda: None  # called after the writes, to refuse what they left in the table
     # For a publisher without locks: a condition that fails its statement unless the rows are as the action saw them
     guard: str | None = None
 
     @classmethod
-    def reporting(cls, result: Result, *writes: Write) -> Plan:
+    def reporting(cls, result: Result, *writes: Write, record: Record | None = None) -> Plan:
         """Make a plan whose counts are known beforehand."""
-        return cls(writes, lambda written: result)
+        return cls(writes, lambda written: result, record)

@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from enum import Enum, auto
 from typing import ClassVar, assert_never
 
 from airflow_etl_craft.audit import TaskRun
 from airflow_etl_craft.errors import ConflictError, refuse_empty
+from airflow_etl_craft.ledger.book import Ledger
 from airflow_etl_craft.publishing.plan import (
     AddColumns,
     AdoptTable,
@@ -18,22 +20,32 @@ from airflow_etl_craft.publishing.plan import (
     CreateTable,
     DropTable,
     Plan,
+    Record,
     ReplaceRows,
     ReplaceTable,
     Write,
     Written,
 )
+from airflow_etl_craft.publishing.recorder import Recorder
 from airflow_etl_craft.publishing.scratch import Scratch
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Table, TableName
-from airflow_etl_craft.warehouses.base import Warehouse
-from airflow_etl_craft.warehouses.base.writes import Statement
+from airflow_etl_craft.schema import Table
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, Statement
 
 MOST_ATTEMPTS = 20
 
 
+class LedgerUse(Enum):
+    """What an action does if the schema has no ledger."""
+
+    READS = auto()  # nothing
+    WRITES = auto()  # makes it, if the schema is there
+    STARTS = auto()  # makes the schema too
+    SHARES = auto()  # makes it, and in any case grants it to the table's writers
+
+
 class Publisher(ABC):
-    """Lands one load. While it plans, an action uses `scratch`, `guarding` and `wait_to_write`."""
+    """Lands one load. While it plans, an action uses `scratch`, `recorder`, `guarding` and `wait_to_write`."""
 
     # Whether writes can be looked at, and taken back, before anyone else sees them
     can_roll_back: ClassVar[bool]
@@ -41,15 +53,18 @@ class Publisher(ABC):
     holds_locks: ClassVar[bool]
 
     scratch: Scratch
+    recorder: Recorder  # a new one for each attempt
 
-    def __init__(self, db: Warehouse, table: TableName, run: TaskRun, claim: Claim, *, count_target: bool) -> None:
-        self.db = db
-        self.table = table
+    def __init__(self, ledger: Ledger, run: TaskRun, claim: Claim, *, count_target: bool) -> None:
+        self.ledger = ledger
+        self.db = db = ledger.db
+        self.table = ledger.table
         self.run = run
         self.claim = claim
         self.count_target = count_target
         self.control = db.session.control
         self.dry_run = self.control.dry_run
+        self.has_ledger = False
         self._cleanups: list[str] = []
 
     @abstractmethod
@@ -65,11 +80,15 @@ class Publisher(ABC):
         """Make what is written inside land whole, unless it raises."""
 
     @abstractmethod
-    def _replace_rows(self, write: ReplaceRows, guard: str | None) -> Written:
+    def _apart(self) -> AbstractContextManager[None]:
+        """Make what is written inside land by itself, before the load starts."""
+
+    @abstractmethod
+    def _replace_rows(self, write: ReplaceRows, plan: Plan) -> Written:
         """Remove some rows and insert others."""
 
     @abstractmethod
-    def _change_rows(self, write: ChangeRows, guard: str | None) -> Written:
+    def _change_rows(self, write: ChangeRows, plan: Plan) -> Written:
         """Delete, update and insert single rows."""
 
     @contextmanager
@@ -77,10 +96,11 @@ class Publisher(ABC):
         """Prepare for the first attempt, and tidy up after the last."""
         yield
 
-    def publish(self, make_plan: Callable[[], Plan]) -> Result:
+    def publish(self, make_plan: Callable[[], Plan], ledger_use: LedgerUse) -> Result:
         with self._all_attempts():
             for number in range(1, MOST_ATTEMPTS + 1):
                 try:
+                    self.has_ledger = self.has_ledger or self._provide_ledger(ledger_use)
                     return self._try_once(make_plan)
                 except ConflictError as conflict:
                     self.control.log.info("Attempt %d wrote nothing: %s", number, conflict)
@@ -90,20 +110,47 @@ class Publisher(ABC):
             f"lost to other writers {MOST_ATTEMPTS} times. Retry later, or run fewer at once. Last: {last}"
         ) from last
 
+    def _provide_ledger(self, use: LedgerUse) -> bool:
+        """Make the ledger if it is missing and wanted. Tell whether it is there."""
+        if not (self.ledger.missing_tables() or use is LedgerUse.SHARES):
+            return True
+        if use is LedgerUse.READS or not (use is LedgerUse.STARTS or self.db.catalog.has_schema(self.table)):
+            return False
+        with self._apart():
+            missing = self.ledger.missing_tables()  # another load may have been first
+            self._send(self.ledger.make(missing))
+        return not (self.dry_run and missing)
+
     def _try_once(self, make_plan: Callable[[], Plan]) -> Result:
         try:
             with self._attempt():
-                outcome: Result | Plan = make_plan()
-                while isinstance(plan := outcome, Plan):
-                    written = Written()
-                    for write in plan.writes:  # only the last one writes rows
-                        written = self._land(write, plan.guard)
-                    outcome = plan.conclude(written)
-                assert isinstance(outcome, Result)
-                return replace(outcome, target_rows=self._table_rows(outcome, written), dry_run=self.dry_run)
+                plan = make_plan()
+                result, written = self._carry_out(plan)
+                result = replace(result, target_rows=self._table_rows(result, written), dry_run=self.dry_run)
+                if plan.record and not self.dry_run:
+                    self._record(plan.record, result, written)
+                return result
         finally:
             while self._cleanups:
                 self.db.session.tidy(self._cleanups.pop())
+
+    def _carry_out(self, plan: Plan) -> tuple[Result, Written]:
+        written = Written()
+        for write in plan.writes:  # only the last one writes rows
+            written = self._land(write, plan)
+        plan.verify()
+        outcome = plan.conclude(written)
+        return self._carry_out(outcome) if isinstance(outcome, Plan) else (outcome, written)
+
+    def _record(self, record: Record, result: Result, written: Written) -> None:
+        self.recorder.close(record, result, stamped=written.inserted + written.updated > 0)
+
+    def _open_entry(self, plan: Plan, forecast: Written | None) -> None:
+        """Record a load whose next statement lands it. `forecast` is what it will write, if that is known."""
+        if plan.record and not self.dry_run:
+            result = plan.conclude(forecast) if forecast else None
+            assert not isinstance(result, Plan), "what lands by itself cannot be corrected"
+            self.recorder.open(plan.record, result, stamps=not forecast or forecast.inserted + forecast.updated > 0)
 
     def _table_rows(self, result: Result, written: Written) -> int | None:
         if not self.count_target:
@@ -115,7 +162,7 @@ class Publisher(ABC):
         unsent = written.inserted - written.removed if self.dry_run else 0
         return self.db.catalog.count("Count the table", self.table) + unsent
 
-    def _land(self, write: Write, guard: str | None) -> Written:
+    def _land(self, write: Write, plan: Plan) -> Written:
         statements = self.db.statements
         if not (self.can_roll_back or self.dry_run):
             self._stop_unless_wanted()
@@ -123,11 +170,13 @@ class Publisher(ABC):
             case CreateTable(new):
                 self._send(statements.create_schema(new.name))
                 self._send(statements.create_table(new))
+                self._start_afresh()
                 return Written(table_rows=0)
             case ReplaceTable():
-                return self._replace_table(write)
+                return self._replace_table(write, plan)
             case DropTable(table):
                 self._send(statements.drop_table(table))
+                self._start_afresh()
                 return Written(table_rows=0)
             case AddColumns(table, columns):
                 self._send(statements.add_columns(table.name, columns))
@@ -136,21 +185,28 @@ class Publisher(ABC):
                 self._send(statements.extend(table, columns, lookups))
                 return Written(restamped=self._send(statements.restamp("Fill the audit columns", table, values, where)))
             case ReplaceRows():
-                return self._replace_rows(write, guard)
+                return self._replace_rows(write, plan)
             case ChangeRows():
-                return self._change_rows(replace(write, changes=write.changes.without_empty()), guard)
+                return self._change_rows(replace(write, changes=write.changes.without_empty()), plan)
         assert_never(write)
 
-    def _replace_table(self, write: ReplaceTable) -> Written:
+    def _replace_table(self, write: ReplaceTable, plan: Plan) -> Written:
         replacement, statements = write.replacement, self.db.statements
         if not replacement.old:
             self._send(statements.create_schema(replacement.new.name))
         self.db.tuning.for_a_lasting_table(replacement.new.name)
-        built = self._send(statements.build_replacement(replacement))
-        inserted = replacement.rows.count or built or 0
+        known = replacement.rows.count
+        forecast = None if known is None else Written(known)
+        built = self._send(statements.build_replacement(replacement), lambda: self._open_entry(plan, forecast))
+        inserted = known or built or 0
         refuse_empty(inserted, write.allow_empty)
-        self._send(statements.swap_in(replacement))
+        self._send(statements.swap_in(replacement), lambda: self._open_entry(plan, Written(inserted)))
         return Written(inserted=inserted, table_rows=inserted)
+
+    def _start_afresh(self) -> None:
+        """Keep the loads of a table that is gone from having a say in its successor."""
+        if self.has_ledger and not self.dry_run:
+            self.ledger.undo(EVERY_ROW)
 
     def _rows_to_remove(self, write: ReplaceRows) -> int:
         return self.db.catalog.count("Count the rows to remove", write.table.name, write.where)
@@ -160,7 +216,9 @@ class Publisher(ABC):
         if not self.control.still_wanted():
             self.control.stop.set()
 
-    def _send(self, statements: Iterable[Statement]) -> int | None:
+    def _send(
+        self, statements: Iterable[Statement], before_publishing: Callable[[], None] = lambda: None
+    ) -> int | None:
         """Send writes, and return the rows that they count. A dry run only logs them, and returns None."""
         count = 0
         for statement in statements:
@@ -171,6 +229,8 @@ class Publisher(ABC):
                 self._cleanups.append(statement.cleanup)
             if statement.commits:
                 self._stop_unless_wanted()
+            if statement.publishes:
+                before_publishing()
             reply = self.db.session.run(statement)
             count += (reply.count or 0) if statement.counted else 0
         return None if self.dry_run else count

@@ -102,7 +102,7 @@ class OrdinaryTables(Scratch):
 
     def forget_stages_read_from_the_target(self) -> None:
         for query, (select, _) in list(self._stages.items()):
-            if self.db.catalog.reads(select, self._target, self._target):
+            if self.db.catalog.reads(select, [self._target], self._target):
                 del self._stages[query]
 
     def remove(self) -> None:

@@ -51,6 +51,7 @@ class AuditColumns:
     pipeline_run_id = _Reference()
     pipeline_id = _Reference()
     task_run_id = _Reference()
+    create_date = _Reference()
     update_date = _Reference()
     run_date = _Reference()
     delete_flag = _Reference()
@@ -74,6 +75,10 @@ class AuditColumns:
     def moment(self, time: datetime, name: str) -> str:
         """Spell a time for one of the columns."""
         return self.values.moment(time, self.column(name).type)
+
+    def in_utc(self, name: str) -> str:
+        """Spell one of the times, for Python to read."""
+        return self.values.in_utc(self.spell(name), self.column(name).type)
 
     @property
     def has_history(self) -> bool:

@@ -9,6 +9,7 @@ from airflow_etl_craft import audit
 from airflow_etl_craft.errors import DefinitionError, listed
 from airflow_etl_craft.publishing.plan import AddColumns
 from airflow_etl_craft.schema import Column, find_column, pick_column
+from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
 
@@ -57,6 +58,9 @@ class Fit:
 
     def staged(self) -> Fit:
         return replace(self, source=self.source.staged())
+
+    def after(self, past: Past) -> Fit:
+        return replace(self, target=past.target)
 
     @property
     def columns(self) -> list[Column]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from airflow_etl_craft.audit import TaskRun
+from airflow_etl_craft.ledger.book import Ledger
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.tables.ownership import Ownership
+from airflow_etl_craft.tables.pipeline import Pipeline
 from airflow_etl_craft.warehouses.base import Warehouse
 
 
@@ -19,6 +23,19 @@ class Job:
     owner: Ownership
     database: str | None = None
     count_target: bool = True
+    announces_changes: bool = False  # whether an asset event depends on its changing rows
+    pipeline: Pipeline = field(default_factory=Pipeline)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return self.ledger_of(self.table)
+
+    def ledger_of(self, table: TableName) -> Ledger:
+        return Ledger(self.db, table, replace(self, table=table).adopt_command())
+
+    def adopt_command(self, *options: str) -> str:
+        command = ["airflow", "etl-craft", "adopt", "--conn-id", self.conn_id, "--table", str(self.table), *options]
+        return shlex.join([*command, *(["--database", self.database] if self.database else [])])
 
     @property
     def run_stamps(self) -> dict[str, str]:

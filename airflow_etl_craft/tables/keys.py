@@ -47,6 +47,11 @@ class Key:
         triples = zip(self.names(left), self.names(right), self.columns, strict=True)
         return " AND ".join(self.db.values.same_key(a, b, column.type) for a, b, column in triples)
 
+    def lacking_in(self, relation: str) -> str:
+        """Spell the rest of a FROM clause, to keep the rows of ``t`` whose keys a relation lacks."""
+        keys = f"SELECT {', '.join(self.names('s'))} FROM {relation} AS s"
+        return self.db.tuning.without_a_match(keys, self.match("t", "s"))
+
     def grouped(self, relation: str, where: str = EVERY_ROW, also: Sequence[str] = ()) -> str:
         """Spell a query with one row for each key, and the aggregates in `also`."""
         groups = dict.fromkeys([*self.groups("s"), *self.names("s")])

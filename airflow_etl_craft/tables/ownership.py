@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Set
 from dataclasses import dataclass
 
 from airflow_etl_craft.audit import ADOPTED, TaskRun, writer_column
@@ -20,6 +21,17 @@ class Ownership:
 
     column: str | None = None  # the writer column that the table needs
     remedy = ""  # what to say when a load would change rows that someone else wrote
+    default_id: str | None = None  # the writer's id, if that comes from the task's name
+    reaches_across = False  # whether it may take in rows of the DAG's other writers, as a delete's where may
+
+    @property
+    def scope(self) -> str | None:
+        """The where that the ledger keeps for the load."""
+        return None
+
+    def scope_of(self, recorded: str | None, table: Table) -> str | None:
+        """Spell the rows that another load of this DAG took in, or None if its where is not known to be the DAG's."""
+        return EVERY_ROW
 
     @property
     def mark(self) -> str:
@@ -80,9 +92,10 @@ class Undeclared(Ownership):
 class ByColumn(Ownership):
     """The rows whose writer column holds the writer's id."""
 
-    def __init__(self, column: str, writer_id: str) -> None:
+    def __init__(self, column: str, writer_id: str, *, by_default: bool = False) -> None:
         self.column: str = column
         self.writer_id = writer_id
+        self.default_id = writer_id if by_default else None
 
     @property
     def claim(self) -> Claim:
@@ -111,6 +124,8 @@ class ByCondition(Ownership):
     task_id: str
     rivals: dict[str, Condition]  # the untemplated conditions of the DAG's other writers, by task
     other_tasks: set[str]  # that load the table in this DAG
+    words: Set[str] = frozenset()  # of all the DAG's wheres for the table
+    reaches_across: bool = False
 
     remedy = (
         "They were written under a different where, which overlaps this one. "
@@ -123,7 +138,20 @@ class ByCondition(Ownership):
 
     @property
     def claim(self) -> Claim:
-        return Claim(writer=f"where {self.where.text}", may_overlap=not self.where.only_equalities)
+        may_overlap = self.reaches_across or not self.where.only_equalities
+        return Claim(writer=f"where {self.where.text}", by_condition=True, may_overlap=may_overlap)
+
+    @property
+    def scope(self) -> str | None:
+        return self.where.uncommented
+
+    def scope_of(self, recorded: str | None, table: Table) -> str | None:
+        """Whoever can write to the ledger must not get to run SQL as this user, so only the literals may be new."""
+        if recorded is None or recorded == self.scope:
+            return EVERY_ROW
+        known = {*self.words, *self.where.words, *(column.name for column in table.columns)}
+        other = Condition.read(recorded, self.where.dialect, "a where in the ledger")
+        return f"({other.uncommented})" if other.is_made_of(known) else None
 
     def rows(self, values: Values, table: Table) -> str:
         return self.where.sql

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError, listed
+from airflow_etl_craft.ledger.witnesses import task_run_of, written_by
 from airflow_etl_craft.publishing.plan import ReplaceRows
 from airflow_etl_craft.schema import Column, Table
 from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
 from airflow_etl_craft.tables.audit_columns import AuditColumns
 from airflow_etl_craft.tables.job import Job
 from airflow_etl_craft.warehouses.base import Values, Warehouse
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, Rows, all_of
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW, Rows, all_of
 
 _FIRST_WRITE_ONLY = ("create_date", "created_by")
+_FEW_ENOUGH_FOR_AN_INDEX = 50
 
 
 def own_columns_in_the_way(names: Sequence[str]) -> DefinitionError:
@@ -30,7 +31,7 @@ class Target:
     job: Job
     table: Table
     audit: AuditColumns
-    now: datetime  # the load's time. It is read under the lock, so later loads have later times.
+    now: datetime  # the load's time
 
     @classmethod
     def of(cls, job: Job, table: Table, also_audit: Sequence[str] = ()) -> Target:
@@ -70,13 +71,11 @@ class Target:
             raise own_columns_in_the_way(own)
 
     def _adopt_command(self, action: ActionName, merge_key: Sequence[str]) -> str:
-        job, writer = self.job, self.job.owner.column
-        command = ["airflow", "etl-craft", "adopt", "--conn-id", job.conn_id, "--table", str(job.table)]
-        command += ["--for", action.value, *(word for name in merge_key for word in ("--merge-key", name))]
-        command += ["--shared"] if writer else []
-        command += ["--writer-column", writer] if writer and writer != DEFAULT_WRITER_COLUMN else []
-        command += ["--database", job.database] if job.database else []
-        return shlex.join(command)
+        writer = self.job.owner.column
+        options = ["--for", action.value, *(word for name in merge_key for word in ("--merge-key", name))]
+        options += ["--shared"] if writer else []
+        options += ["--writer-column", writer] if writer and writer != DEFAULT_WRITER_COLUMN else []
+        return self.job.adopt_command(*options)
 
     @property
     def db(self) -> Warehouse:
@@ -99,8 +98,24 @@ class Target:
     def has_rows(self, where: str = EVERY_ROW) -> bool:
         return self.db.catalog.any_row(self.table.name, all_of(self.own, where))
 
-    def count(self, step: str, where: str) -> int:
+    def written_by(self, task_run_ids: Collection[str], alias: str | None = None) -> str:
+        """Spell the condition for the rows that some task runs wrote last."""
+        if len(task_run_ids) > _FEW_ENOUGH_FOR_AN_INDEX or alias:
+            listing = ", ".join(map(self.values.literal, sorted(task_run_ids)))
+            return f"{task_run_of(self.values, self.table, alias)} IN ({listing})" if listing else NO_ROW
+        return f"({' OR '.join(written_by(self.values, self.table, one) for one in sorted(task_run_ids)) or NO_ROW})"
+
+    def count(self, step: str, where: str = EVERY_ROW) -> int:
         return self.db.catalog.count(step, self.table.name, all_of(self.own, where))
+
+    def survey(self, where: str, also: str, at_most: int | None) -> tuple[int, int]:
+        """Count the writer's rows that meet `where`, up to a limit, and those of them that meet `also`."""
+        rows = f"SELECT CASE WHEN {also} THEN 1 END AS c FROM {self.values.table(self.table.name)} WHERE {all_of(self.own, where)}"
+        limit = "" if at_most is None else f" LIMIT {at_most}"
+        [(count, too)] = self.db.session.step(
+            "Count the keys", f"SELECT COUNT(*), COUNT(c) FROM ({rows}{limit}) AS s"
+        ).rows
+        return count, too
 
     def view(self, where: str = EVERY_ROW, lookups: int | None = None, coming: Sequence[Column] = ()) -> str:
         """Spell the writer's rows, with their locators, for a join that looks up about so many keys.
@@ -120,7 +135,7 @@ class Target:
         """Spell the audit columns of a row that this load inserts, or else updates."""
         user = self.values.literal(self.db.user)
         stamps = self.job.run_stamps | {"created_by": user, "updated_by": user}
-        times = {"create_date": self.now, "update_date": self.now, "run_date": self.job.run.run_after}
+        times = {"create_date": self.now, "update_date": self.now, "run_date": self.job.run.data_time}
         stamps |= {name: self.audit.moment(time, name) for name, time in times.items() if name in self.audit}
         if new:
             stamps["delete_flag"] = "'N'"
@@ -145,6 +160,22 @@ class Target:
             for (dag_id,) in found.rows:
                 writer = "another task of this DAG" if dag_id == self.job.run.dag_id else f"DAG {dag_id!r}"
                 raise DefinitionError(f"this would remove rows that {writer} wrote. {self.job.owner.remedy}")
+
+    def refuse_if_renamed(self) -> None:
+        """Refuse a default writer id that is new to the table, beside that of a task which the DAG has lost."""
+        job, prefix = self.job, f"{self.job.run.dag_id}."
+        if not (job.owner.default_id and job.owner.column) or self.has_rows():
+            return
+        writer, table = self.values.column(self.table[job.owner.column]), self.values.table(self.table.name)
+        query = f"SELECT DISTINCT {writer} FROM {table} WHERE SUBSTR({writer}, 1, {len(prefix)}) = {self.values.literal(prefix)}"
+        of_this_dag = f"{self.audit.pipeline_id} = {self.values.literal(job.run.dag_id)}"
+        for (old,) in sorted(self.db.catalog.glance(f"{query} AND {of_this_dag}", "List the table's writers")):
+            if not (job.pipeline.has_task(old.removeprefix(prefix)) or old in job.pipeline.writer_ids()):
+                raise DefinitionError(
+                    f"the table has rows of task {old.removeprefix(prefix)!r}, which the DAG no longer has, and none of "
+                    f"this one. If this is that task, give it those rows with shared={{'writer_id': {old!r}}}. "
+                    f"If it is a new one, say so with shared={{'writer_id': {job.owner.default_id!r}}}."
+                )
 
     def refuse_one_row_per_key(self, key: Sequence[Column]) -> None:
         """Refuse a unique constraint that a key's second version would break."""

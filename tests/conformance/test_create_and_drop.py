@@ -19,10 +19,10 @@ def test_create_replaces_shape_and_rows(t, wh):
         "duplicate_rows": None,
         "stale_rows": None,
     }
-    result = t.load("create", wh.select([("x",)], other="text"), run_of(1))
+    result = t.load("create", wh.select([("x",)], other="text"), run_of(101))
     assert counts(result) == {"inserted": 1, "deleted": 2}
     assert t.columns() == ["other", "pipeline_run_id", "pipeline_id", "task_run_id", "row_id"]
-    assert t.rows("other, pipeline_run_id, pipeline_id") == [("x", "day_1", "dag")]
+    assert t.rows("other, pipeline_run_id, pipeline_id") == [("x", "day_101", "dag")]
     assert wh.tables() == ["t"]
 
 
@@ -66,15 +66,19 @@ def test_a_view_of_a_similar_name_is_no_obstacle(t, wh):
 def test_create_keeps_the_comment(t, wh):
     t.load("create", [(1, "a")])
     write, read = {
-        "duckdb": ("COMMENT ON TABLE {t} IS", "SELECT comment FROM duckdb_tables()"),
+        "duckdb": ("COMMENT ON TABLE {t} IS", "SELECT comment FROM duckdb_tables() WHERE table_name = 't'"),
         "postgres": ("COMMENT ON TABLE {t} IS", "SELECT obj_description('{t}'::regclass)"),
         "trino": (
             "COMMENT ON TABLE {t} IS",
-            "SELECT comment FROM system.metadata.table_comments WHERE catalog_name = 'lake' AND schema_name = '{s}'",
+            "SELECT comment FROM system.metadata.table_comments WHERE catalog_name = 'lake' AND schema_name = '{s}'"
+            " AND table_name = 't'",
         ),
     }.get(
         wh.name,
-        ("ALTER TABLE {t} COMMENT", "SELECT table_comment FROM information_schema.tables WHERE table_schema = '{s}'"),
+        (
+            "ALTER TABLE {t} COMMENT",
+            "SELECT table_comment FROM information_schema.tables WHERE (table_schema, table_name) = ('{s}', 't')",
+        ),
     )
     wh.sql(write.format(t=t.name) + " 'it''s 100% mine'")
     t.load("create", "SELECT 1 AS other")

@@ -89,7 +89,7 @@ def test_append_replaces_only_its_own_batch(t):
 def test_append_tells_runs_and_dags_apart(t):
     t.set_up("append")
     t.load("append", [(1, "a")], LocalRun("manual_1", day(1)))
-    t.load("append", [(2, "a")], LocalRun("manual_2", day(1)))
+    t.load("append", [(2, "a")], LocalRun("manual_2", day(1), logical_date=day(0)))
     t.load("append", [(3, "a")], LocalRun("no_date", day(1), logical_date=None))
     t.load("append", [(4, "a")], LocalRun("same", day(1)), dag="a.b", task_id="c")
     t.load("append", [(5, "a")], LocalRun("same", day(1)), dag="a", task_id="b.c")

@@ -208,7 +208,7 @@ def test_clearing_a_table_that_another_task_loads_must_be_declared(t, action, cl
     t.start("scd1", [(1, "a")])
     dag = DAG("dag")
     appender = t.task("append", [(2, "b")], dag)
-    run_of(200).execute(appender)
+    run_of(101).execute(appender)
     with t.refuses("would erase the rows of 'append'.*shared=False", DefinitionError):
         t.load(action, [(3, "c")], dag=dag, **clearing)
     t.load(action, [(3, "c")], dag=dag, task_id="owner", shared=False, **clearing)

@@ -61,7 +61,7 @@ class Table:
     def __init__(self, wh, name="t"):
         self.wh = wh
         self.name = f"{wh.schema}.{name}"
-        self._days = itertools.count(100)
+        self._last_day = 99
 
     def task(self, action, rows=None, dag="dag", task_id=None, **arguments):
         """Define a task. `rows` is a SELECT or a list of (id, val); `dag` is a DAG or a new one's id."""
@@ -75,7 +75,9 @@ class Table:
 
     def load(self, action, rows=None, run=None, **arguments):
         """Run a task, by default in a run later than any before it."""
-        return (run or run_of(next(self._days))).execute(self.task(action, rows, **arguments))
+        run = run or run_of(self._last_day + 1)
+        self._last_day = max(self._last_day, (run.run_after - day(0)).days)
+        return run.execute(self.task(action, rows, **arguments))
 
     def set_up(self, action, rows=None, **arguments):
         if action in MERGES:

@@ -83,7 +83,9 @@ class Warehouse:
         self.sql(f"DROP SCHEMA IF EXISTS {self.schema} CASCADE")
 
     def tables(self):
-        return sorted(name for (name,) in self.sql(self.tables_query.format(schema=self.schema)))
+        """List the schema's tables, apart from the ledger."""
+        names = (name for (name,) in self.sql(self.tables_query.format(schema=self.schema)))
+        return sorted(name for name in names if not name.startswith("etl_craft_load"))
 
     def quote(self, name):
         return '"' + name.replace('"', '""') + '"'

@@ -15,12 +15,13 @@ from tests.support.servers import ROOT
 PACKAGE = "airflow_etl_craft"
 # From the top down. A module may import from its own layer, and from those below.
 LAYERS = [
-    ["provider", "cli", "decorators", "testing", "ui"],
+    ["provider", "cli", "commands", "decorators", "testing", "ui"],
     ["operators"],
     ["assets", "lineage", "airflow_compat"],
     ["actions"],
     ["tables"],
     ["publishing"],
+    ["ledger"],
     ["warehouses"],
     ["", "audit", "errors", "result", "schema", "shared", "sqltext"],
 ]

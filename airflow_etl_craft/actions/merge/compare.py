@@ -7,13 +7,13 @@ that differ are kept and hashed.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from airflow_etl_craft.actions.merge.context import MergeContext
 from airflow_etl_craft.actions.verdicts import DELETE_FLAG, HASH, VERDICT, Judged, Verdict, first_match
 from airflow_etl_craft.errors import DataError
+from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column
-from airflow_etl_craft.tables.checks import RowChecks
 from airflow_etl_craft.tables.keys import Key, Keyed
 from airflow_etl_craft.warehouses.base.hashing import row_hash
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, with_columns
@@ -26,7 +26,17 @@ _STEP = "Compare with the table"
 class Outcome:
     source: Keyed
     differences: Judged
-    matched: str  # a query for the locator of every stored row that a source row met
+
+    @property
+    def met(self) -> int:
+        """How many source keys met a stored row."""
+        return self.source.keys - self.differences.count(Verdict.NEW, Verdict.NEW_BUT_DELETED)
+
+    def counted(self, result: Result) -> Result:
+        """Add the source's counts to a result."""
+        rows, keys = self.source.rows, self.source.keys
+        unchanged = keys - self.differences.counts.total()
+        return replace(result, source_rows=rows, duplicate_rows=rows - keys, unchanged_rows=unchanged)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +62,14 @@ class Comparison:
             stale=merge.judge.is_newer,
         )
 
-    def of_stage(self, incoming: Keyed) -> Outcome:
-        """Compare rows whose keys have been checked already."""
+    def run(self) -> Outcome:
+        return self._of_stage() if self.merge.fit.source.stage else self._of_select()
+
+    def _of_stage(self) -> Outcome:
+        """Check the rows' keys, and then compare them."""
+        merge = self.merge
+        flag = {DELETE_FLAG: f"CASE WHEN {merge.delete_when} THEN 'Y' ELSE 'N' END"} if merge.delete_when else {}
+        incoming = merge.one_row_per_key(self.match_on, merge.fit.relation(flag))
         joined = self._joined(incoming.relation, incoming.keys)
         query = f"SELECT s.*,\n  {self._hash} AS {HASH}\nFROM ({joined}) AS s\nWHERE {_DIFFERS}"
         differences = self.merge.judge.keep(_STEP, query)
@@ -63,18 +79,18 @@ class Comparison:
             # row since the comparison, which the slower query that follows can tell apart.
             if self.match_on.sample(f"({matches}\nWHERE t.{LOCATOR} <> s.{LOCATOR})"):
                 self._refuse_several_stored_rows(f"({matches})")
-        return Outcome(incoming, differences, self._matches(incoming.relation))
+        return Outcome(incoming, differences)
 
-    def of_select(self, checks: RowChecks) -> Outcome:
+    def _of_select(self) -> Outcome:
         """Compare rows as the SELECT returns them, and check their keys afterwards."""
         merge, every_row = self.merge, self._every_row_thinned()
-        found = Keyed(every_row, *checks.count_keys(self.match_on, every_row))
+        found = Keyed(every_row, *merge.checks.count_keys(self.match_on, every_row))
         if found.may_repeat:
             self._refuse_several_stored_rows(every_row)
             identity = [*merge.fit.columns, Column(VERDICT, merge.values.type("integer"))]
             found = self.match_on.one_row_each(merge.fit.source.scratch, found, identity, merge.order)
         differences = merge.judge.keep("Keep what differs", f"SELECT * FROM {found.relation} AS s WHERE {_DIFFERS}")
-        return Outcome(found, differences, f"SELECT {LOCATOR} FROM {every_row} AS s")
+        return Outcome(found, differences)
 
     def _every_row_thinned(self) -> str:
         """Keep the whole join, but of an unchanged row only what it takes to choose among a key's rows."""
@@ -93,6 +109,12 @@ class Comparison:
     def _compared(self) -> Sequence[Column]:
         # In a feed, ignoring a column would make the outcome depend on the order of arrival.
         return self.merge.others if self.merge.feed else self.merge.hashed
+
+    @property
+    def same_values(self) -> list[str]:
+        """Spell the condition, for each compared column, that the stored row has the source's value."""
+        values = self.merge.values
+        return [f"NOT ({values.differs(self._new_value(c), values.column(c, 't'), c.type)})" for c in self._compared]
 
     @property
     def _hash(self) -> str:
@@ -132,10 +154,10 @@ class Comparison:
         return f"COALESCE({selected}, {stored})" if preserved else selected
 
     def _verdict(self) -> str:
-        values, new = self.merge.values, f"t.{LOCATOR} IS NULL"
+        new = f"t.{LOCATOR} IS NULL"
         deletes = f"s.{DELETE_FLAG} = 'Y'" if self.merge.delete_when else None
         same = [f"({self.was_live}) <> ({deletes})" if deletes else self.was_live]
-        same += [f"NOT ({values.differs(self._new_value(c), values.column(c, 't'), c.type)})" for c in self._compared]
+        same += self.same_values
         return first_match(
             [
                 (deletes and f"{new} AND {deletes}", Verdict.NEW_BUT_DELETED),

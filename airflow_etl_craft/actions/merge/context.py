@@ -1,75 +1,81 @@
-"""One attempt at a merge: its options, read against the columns that the SELECT and the table really have."""
+"""One attempt at a merge, once it is its turn to write."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from airflow_etl_craft.actions.merge.feed import Feed
-from airflow_etl_craft.actions.options import MergeOptions
-from airflow_etl_craft.actions.verdicts import DELETE_FLAG, HASH, Judge
-from airflow_etl_craft.schema import Column, find_column
-from airflow_etl_craft.sqltext import Condition, Order, SortTerm
-from airflow_etl_craft.tables.fit import Fit
-from airflow_etl_craft.tables.keys import Key
-from airflow_etl_craft.tables.target import Target
-from airflow_etl_craft.warehouses.base import Values
-from airflow_etl_craft.warehouses.base.writes import NO_ROW
+from airflow_etl_craft.actions.judge import Judge
+from airflow_etl_craft.actions.merge.source import MergeSource
+from airflow_etl_craft.actions.order.dates import Dates
+from airflow_etl_craft.actions.order.sightings import Sighting
+from airflow_etl_craft.actions.order.stages import Inputs
+from airflow_etl_craft.actions.verdicts import DELETE_FLAG, HASH
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.ledger.entry import Entry
+from airflow_etl_craft.publishing.plan import ChangeRows, Record, Write
+from airflow_etl_craft.schema import POINTS_IN_TIME
+from airflow_etl_craft.tables.checks import RowChecks
+from airflow_etl_craft.tables.keys import Key, Keyed
+from airflow_etl_craft.tables.past import Past
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NO_ROW, Changes, all_of
 
 
 @dataclass(frozen=True)
-class MergeContext:
-    options: MergeOptions
-    fit: Fit
-    key: Key
-    hashed: Sequence[Column]
-    dedupe_order: Order
-    feed: Feed | None
+class MergeContext(MergeSource):
+    checks: RowChecks
     judge: Judge
+    inputs: Inputs
+    action: ActionName
 
     @classmethod
-    def read(cls, options: MergeOptions, fit: Fit) -> MergeContext:
-        db = fit.target.db
-        key = Key(db, fit.pick(options.merge_key, "merge_key"))
-        hashed = [column for column in fit.columns if column not in key.columns]
-        if options.merge_compare_columns is not None:
-            hashed = fit.pick(options.merge_compare_columns, "merge_compare_columns")
-        order, feed = _dedupe_order(options, fit), None
-        if options.sequence_column:
-            [sequence] = fit.pick([options.sequence_column], "sequence_column")
-            deletes = options.delete_when and Condition.read(options.delete_when, db.sqlglot_dialect, "delete_when").sql
-            feed = Feed(fit.target.audit, sequence, order, deletes)
-        judge = Judge(fit.target, fit.source.scratch, options.allow_stale, options.effective_at)
-        return cls(options, fit, key, hashed, order, feed, judge)
+    def of(cls, source: MergeSource, checks: RowChecks, past: Past, inputs: Inputs, action: ActionName) -> MergeContext:
+        judge = Judge(
+            past, source.fit.source.scratch, source.options.allow_stale, is_for_a_feed=source.feed is not None
+        )
+        return cls(
+            **vars(replace(source, fit=source.fit.after(past))),
+            checks=checks,
+            judge=judge,
+            inputs=inputs,
+            action=action,
+        )
 
     def staged(self) -> MergeContext:
         return replace(self, fit=self.fit.staged())
 
     @property
-    def target(self) -> Target:
-        return self.fit.target
+    def slot(self) -> Dates | None:
+        """Where it falls in SCD2 history, unless it simply follows or replaces all that is there."""
+        options, past = self.options, self.judge.past
+        if not past.effective_at or (options.full_refresh and options.allow_stale):
+            return None
+        dates = Dates(past, past.effective_at)
+        return dates if past.is_late or dates.rewrites(options.rewrite_history) else None
 
     @property
-    def values(self) -> Values:
-        return self.fit.target.values
+    def is_late(self) -> bool:
+        return self.judge.is_late or self.slot is not None
 
-    @property
-    def others(self) -> list[Column]:
-        """The columns outside the key."""
-        return [column for column in self.fit.columns if column not in self.key.columns]
-
-    @property
-    def order(self) -> Order:
-        """The order that puts a key's winning row first."""
-        return self.feed.order if self.feed else self.dedupe_order
-
-    @property
-    def delete_when(self) -> str | None:
-        return self.feed.delete_when if self.feed else None
+    def one_row_per_key(self, key: Key, relation: str) -> Keyed:
+        found = Keyed(relation, *self.checks.count_keys(key, relation))
+        return key.one_row_each(self.fit.source.scratch, found, self.fit.columns, self.order)
 
     def unless_refreshing(self, where: str) -> str:
-        """Narrow a condition on stored rows to none, if a full refresh is about to remove them."""
-        return NO_ROW if self.options.full_refresh else where
+        """Narrow a condition on stored rows to those that a full refresh leaves."""
+        if not self.options.full_refresh:
+            return where
+        if not self.judge.is_late:
+            return NO_ROW
+        return all_of(where, self.judge.is_newer or NO_ROW) if self.feed else where
+
+    def follows_deletion(self, time: str) -> str:
+        """Spell the condition that a feed's row, ``s``, is later than a deletion by a run of the given time."""
+        assert self.feed
+        sequence, run_date = self.feed.sequence, self.target.audit.column("run_date")
+        if sequence.type.kind not in POINTS_IN_TIME:
+            return f"{self.target.audit.moment(self.target.job.run.data_time, 'run_date')} >= {time}"
+        return f"{self.values.convert(self.values.column(sequence, 's'), sequence.type, run_date.type)} > {time}"
 
     def written_values(self, *, new: bool, **stamps: str) -> dict[str, str]:
         """Spell a judged row for the table."""
@@ -79,23 +85,18 @@ class MergeContext:
         judged = {"hash_key": f"s.{HASH}", "delete_flag": f"s.{DELETE_FLAG}" if self.delete_when else "'N'"}
         return self.fit.writable(columns) | self.target.stamps(new=new, **(judged | stamps))
 
-    def refuse_unsortable(self) -> None:
-        """Try the order on no rows, or a mistake in it would stay hidden until a key repeats."""
-        if self.order.terms:
-            no_rows = f"(SELECT {self.values.columns(self.fit.columns)} FROM {self.fit.stored_rows(NO_ROW)} AS t)"
-            step = "Try sequence_column and dedupe_order" if self.feed else "Try dedupe_order"
-            self.target.db.catalog.glance(
-                f"SELECT RANK() OVER (ORDER BY {self.order.spelled}) FROM {no_rows} AS s", step
-            )
+    def writes(self, changes: Changes) -> list[Write]:
+        target, refreshes = self.target, self.options.full_refresh
+        if refreshes and not self.is_late:
+            [inserts] = changes.inserts
+            return [*self.fit.new_columns, target.replacing(EVERY_ROW, inserts)]
+        return [*self.fit.new_columns, ChangeRows(target.table, target.own, changes, reloads=refreshes)]
 
-
-def _dedupe_order(options: MergeOptions, fit: Fit) -> Order:
-    if not options.dedupe_order:
-        return Order()
-
-    def as_the_table_sorts(term: SortTerm) -> SortTerm:
-        column = find_column(fit.columns, term.sql.strip("`"))
-        return replace(term, sql=fit.target.values.sort_keys(term.sql, column.type)[0]) if column else term
-
-    written = Order.read(", ".join(options.dedupe_order), fit.target.db.sqlglot_dialect)
-    return Order(tuple(map(as_the_table_sorts, written.terms)))
+    def record(self, sighting: Sighting, undoing: Sequence[Entry] = ()) -> Record:
+        options, past = self.options, self.judge.past
+        if options.full_refresh and options.allow_stale:
+            undoing = past.later
+        record = sighting.record(
+            past, self.action, undoing, erases=options.full_refresh, deletes_missing=options.delete_missing
+        )
+        return self.inputs.noted_in(record)

@@ -8,6 +8,7 @@ from airflow_etl_craft.actions.merge.base import Merge
 from airflow_etl_craft.actions.merge.compare import Comparison
 from airflow_etl_craft.actions.merge.context import MergeContext
 from airflow_etl_craft.actions.merge.feed import DELETED_BY_TASK
+from airflow_etl_craft.actions.merge.late import DELETED_AT
 from airflow_etl_craft.actions.verdicts import Judged, Verdict
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.result import Result
@@ -30,8 +31,10 @@ class Scd1Merge(Merge):
         )
 
     def changes(self, merge: MergeContext, judged: Judged) -> tuple[Changes, Result]:
-        updates = judged.rows("Update changed rows", merge.written_values(new=False), Verdict.CHANGED, Verdict.DELETED)
-        inserts = judged.rows("Insert new keys", merge.written_values(new=True), Verdict.NEW, Verdict.NEW_BUT_DELETED)
+        stamps = _stamps_of_a_later_delete(merge) if merge.judge.is_late else {}
+        updated, inserted = (merge.written_values(new=new, **stamps) for new in (False, True))
+        updates = judged.rows("Update changed rows", updated, Verdict.CHANGED, Verdict.DELETED)
+        inserts = judged.rows("Insert new keys", inserted, Verdict.NEW, Verdict.NEW_BUT_DELETED)
         return Changes(updates=(updates,), inserts=(inserts,)), Result(
             inserted_rows=judged.count(Verdict.NEW),
             updated_rows=judged.count(Verdict.CHANGED),
@@ -44,6 +47,14 @@ def _follows_the_delete(merge: MergeContext, sequence: Column) -> str:
     """Spell the condition that a source row is later than the run that deleted its key."""
     if sequence.type.kind not in POINTS_IN_TIME:
         return f"NOT COALESCE({merge.judge.is_newer or NO_ROW}, FALSE)"
-    stored = merge.target.audit.of("t")
-    dated = merge.values.convert(merge.values.column(sequence, "s"), sequence.type, stored.column("run_date").type)
-    return f"{dated} > {stored.run_date}"
+    return merge.follows_deletion(merge.target.audit.of("t").run_date)
+
+
+def _stamps_of_a_later_delete(merge: MergeContext) -> dict[str, str]:
+    """Spell the flag and the date that a later run's delete would have left on a late row."""
+    plain = merge.written_values(new=False)
+    flag, run_date = (plain[merge.target.table[name].name] for name in ("delete_flag", "run_date"))
+    return {
+        "delete_flag": f"CASE WHEN s.{DELETED_AT} IS NULL THEN {flag} ELSE 'Y' END",
+        "run_date": f"COALESCE(s.{DELETED_AT}, {run_date})",
+    }

@@ -7,8 +7,11 @@ from dataclasses import replace
 from airflow_etl_craft.actions.merge.base import Merge
 from airflow_etl_craft.actions.merge.compare import Comparison
 from airflow_etl_craft.actions.merge.context import MergeContext
+from airflow_etl_craft.actions.merge.scd2_slot import slot_in
 from airflow_etl_craft.actions.verdicts import CHANGED_AT, HASH, VERDICT, Judged, Verdict, among
 from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.publishing import Publisher
+from airflow_etl_craft.publishing.plan import Plan
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.warehouses.base.writes import LOCATOR, NO_ROW, Changes
 
@@ -19,6 +22,9 @@ class Scd2Merge(Merge):
     def comparison(self, merge: MergeContext) -> Comparison:
         active = merge.target.audit.is_live
         return replace(Comparison.by_key(merge), candidates=active, carried={CHANGED_AT: merge.judge.changed_at})
+
+    def compare(self, publisher: Publisher, merge: MergeContext) -> Plan:
+        return slot_in(merge, dates) if (dates := merge.slot) else super().compare(publisher, merge)
 
     def opening_stamps(self, merge: MergeContext) -> dict[str, str]:
         return {"active_flag": "'Y'", "valid_from": merge.judge.time}

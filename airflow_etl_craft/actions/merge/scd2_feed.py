@@ -9,6 +9,8 @@ from airflow_etl_craft.actions.merge.base import Merge
 from airflow_etl_craft.actions.merge.compare import Comparison
 from airflow_etl_craft.actions.merge.context import MergeContext
 from airflow_etl_craft.actions.merge.feed import DELETED_BY_TASK, Feed
+from airflow_etl_craft.actions.merge.source import MergeSource
+from airflow_etl_craft.actions.order.mentions import FIRST_AT, Mentioned
 from airflow_etl_craft.actions.verdicts import CHANGED_AT, DELETE_FLAG, HASH, VERDICT, Judged, Verdict
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
@@ -25,14 +27,14 @@ _IS_WRITTEN = f"s.{VERDICT} >= {Verdict.NEW}"
 class Scd2FeedMerge(Merge):
     name = ActionName.SCD2_MERGE
 
-    def own_checks(self, merge: MergeContext) -> Iterable[RowCheck]:
-        sequence = _feed(merge).sequence
+    def own_checks(self, source: MergeSource) -> Iterable[RowCheck]:
+        sequence = _feed(source).sequence
         if sequence.type.kind not in POINTS_IN_TIME:
             raise DefinitionError(
                 f"sequence_column {sequence.name!r} is {sequence.type.sql}, but it becomes valid_from. "
                 "Use a date or a timestamp."
             )
-        return conversion_checks(self.job.db, merge.fit.pairs[sequence], merge.target.audit.column("valid_from"))
+        return conversion_checks(self.job.db, source.fit.pairs[sequence], source.target.audit.column("valid_from"))
 
     def comparison(self, merge: MergeContext) -> Comparison:
         feed, plain, audit = _feed(merge), Comparison.by_key(merge), merge.target.audit
@@ -80,7 +82,7 @@ class Scd2FeedMerge(Merge):
         )
 
 
-def _feed(merge: MergeContext) -> Feed:
+def _feed(merge: MergeSource) -> Feed:
     assert merge.feed, "this merge is chosen by its sequence_column"
     return merge.feed
 
@@ -116,14 +118,24 @@ def _events(merge: MergeContext, judged: Judged) -> str:
         f"JOIN {merge.fit.stored_rows(merge.unless_refreshing(EVERY_ROW))} AS t ON {key.match('t', 's')}\n"
         "CROSS JOIN (SELECT 0 AS _etl_is_end UNION ALL SELECT 1) AS e\n"
         f"WHERE _etl_is_end = 0 OR {t.valid_to} > {t.valid_from}"
+    ) + "".join(
+        f"\nUNION ALL\nSELECT {only_keys}, NULL, NULL, {Verdict.NEIGHBOUR.sql}, 1, {FIRST_AT}, 'Y', NULL, NULL FROM {found} AS t"
+        for found in _later_deletions(merge, judged)
     )
+
+
+def _later_deletions(merge: MergeContext, judged: Judged) -> Iterable[str]:
+    """Spell relations of the times at which later runs deleted the keys that change, with or without a row to flag."""
+    soft = [load for load in merge.judge.later.loads if not load.details.erases]
+    listed = f"(SELECT {merge.values.columns(merge.fit.columns)} FROM {judged.relation} AS s WHERE {_IS_WRITTEN})"
+    return Mentioned(merge.judge.past, merge.judge.scratch, soft).each(listed, merge.fit.columns) if soft else ()
 
 
 def _intervals(merge: MergeContext, events: str) -> str:
     """End each version at its key's next event, and keep the rows that need writing."""
-    # An end comes before any start at the same time, and a correction straight after the copy that it replaces.
-    order = f"{CHANGED_AT}, _etl_is_end DESC, _etl_ended IS NULL, _etl_ended, {VERDICT} DESC"
     deletion = f"CASE WHEN _etl_is_end = 1 AND {DELETE_FLAG} = 'Y' THEN 1 ELSE 0 END"
+    # An end comes before any start at the same time, and a correction straight after the copy that it replaces.
+    order = f"{CHANGED_AT}, _etl_is_end DESC, {deletion} DESC, _etl_ended IS NULL, _etl_ended, {VERDICT} DESC"
     ended = (
         "SELECT s.*,\n"
         f"  CASE WHEN {DELETE_FLAG} = 'Y' THEN {CHANGED_AT} ELSE LEAD({CHANGED_AT}) OVER w END AS _etl_to,\n"

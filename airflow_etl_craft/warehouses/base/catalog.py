@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -56,8 +56,15 @@ class Catalog(ABC):
         """Return the foreign keys by which deleting the table's rows may reach other rows."""
 
     @abstractmethod
-    def reads(self, select: Select, table: TableName, target: TableName) -> bool:
-        """Tell whether the SELECT, which has just been staged, reads a table, if only through a view."""
+    def reads(self, select: Select, tables: Sequence[TableName], target: TableName) -> list[TableName]:
+        """Return those of some tables that the SELECT reads, if only through a view.
+
+        Once it has been staged, this must also cover what its functions read.
+        """
+
+    def tables_among(self, names: Sequence[str], beside: TableName) -> set[str]:
+        """Return those of some names that tables in another table's schema have."""
+        return {name for name in names if self.describe(replace(beside, name=name))}
 
     def fold(self, name: str, quoted: bool) -> str:
         """Return an identifier as the warehouse would store it."""

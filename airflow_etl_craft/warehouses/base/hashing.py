@@ -13,7 +13,16 @@ _MAY_HOLD_SEMICOLONS = (Kind.TEXT, Kind.JSON, Kind.OTHER)
 
 
 def row_hash(values: Values, columns: Sequence[Column], alias: str | None = None) -> str:
-    """Spell the MD5 of ``;name=value`` for each column that is not NULL, in name order."""
+    return values.md5(_row_text(values, columns, alias))
+
+
+def key_digest(values: Values, columns: Sequence[Column], alias: str | None = None) -> str:
+    """Spell what stands for a key in the ledger."""
+    return values.digest(_row_text(values, columns, alias))
+
+
+def _row_text(values: Values, columns: Sequence[Column], alias: str | None) -> str:
+    """Spell ``;name=value`` for each column that is not NULL, in name order."""
     lowered = Counter(column.name.lower() for column in columns)
     labelled = {c.name if lowered[c.name.lower()] > 1 else c.name.lower(): c for c in columns}
     parts = []
@@ -28,4 +37,4 @@ def row_hash(values: Values, columns: Sequence[Column], alias: str | None = None
     while len(parts) > _MOST_ARGUMENTS:
         chunks = range(0, len(parts), _MOST_ARGUMENTS)
         parts = [values.concat(parts[start : start + _MOST_ARGUMENTS]) for start in chunks]
-    return values.md5(values.concat(parts) if parts else "''")
+    return values.concat(parts) if parts else "''"

@@ -119,6 +119,10 @@ class Statements(ABC):
         """Drop a table, and anything that we made to go with it."""
         yield Statement("Drop the table", f"DROP TABLE {self.values.table(table.name)}")
 
+    def share(self, table: TableName, like: TableName) -> Iterator[Statement]:
+        """Let everyone who has been granted writes to the table `like` read and write another."""
+        return iter(())
+
     # Rows
 
     def query(self, rows: Rows) -> str:

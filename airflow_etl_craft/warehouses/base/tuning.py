@@ -53,6 +53,15 @@ class Tuning:
         """Spell a subquery whose columns are computed once, however often they are used."""
         return f"({query})"
 
+    def without_a_match(self, query: str, match: str) -> str:
+        """Spell the rest of a FROM clause, to keep the rows that match no row of a query, which is known as ``s``."""
+        return f"WHERE NOT EXISTS (SELECT 1 FROM ({query}) AS s WHERE {match})"
+
+    def by_an_outer_join(self, query: str, match: str) -> str:
+        """Spell `without_a_match` for a planner that may run a subquery once for each row."""
+        marked = self.computed_once(f"SELECT s.*, 1 AS _etl_matched FROM ({query}) AS s")
+        return f"LEFT JOIN {marked} AS s ON {match}\nWHERE s._etl_matched IS NULL"
+
     def join_hint(self, table: Table, lookups: int) -> str:
         """Spell what follows a table's alias in a join that looks up so many keys, if the planner needs telling."""
         return ""

@@ -150,6 +150,10 @@ class Values(ABC):
         """Spell what a clock in UTC shows at an instant."""
         return f"({instant} AT TIME ZONE 'UTC')"
 
+    def in_utc(self, time: str, of: SqlType) -> str:
+        """Spell a time for Python to read with the function `in_utc`, whatever the session's zone."""
+        return self.utc_clock(time) if of.kind is Kind.INSTANT else time
+
     def utc_instant(self, clock: str) -> str:
         """Spell the instant at which a clock in UTC shows a time."""
         return f"(CAST({clock} AS timestamp) AT TIME ZONE 'UTC')"
@@ -248,6 +252,15 @@ class Values(ABC):
         """Spell the MD5 of UTF-8 text, in lower-case hex."""
         return f"MD5({text})"
 
+    def digest(self, text: str) -> str:
+        """Spell 32 characters that stand for text in the ledger."""
+        return self.md5(text)
+
+    def inline(self, rows: Sequence[Mapping[str, str]]) -> str:
+        """Spell a relation of constant rows, which all have the same names."""
+        listing = ",\n  ".join(f"({', '.join(row.values())})" for row in rows)
+        return f"(SELECT * FROM (VALUES\n  {listing}) AS v ({', '.join(rows[0])}))"
+
     def without_trailing_zeros(self, text_with_point: str) -> str:
         """Turn '1.50' into '1.5', and '1.00' into '1'."""
         return f"RTRIM(RTRIM({text_with_point}, '0'), '.')"
@@ -255,6 +268,10 @@ class Values(ABC):
 
 def utc_text(time: datetime) -> str:
     return time.astimezone(UTC).replace(tzinfo=None).isoformat(" ", "microseconds")
+
+
+def in_utc(clock: datetime) -> datetime:
+    return clock.replace(tzinfo=UTC)
 
 
 def _within(small: int | None, large: int | None) -> bool:

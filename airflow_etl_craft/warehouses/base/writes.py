@@ -12,6 +12,7 @@ from airflow_etl_craft.sqltext import Select
 
 EVERY_ROW = "1 = 1"
 NO_ROW = "1 = 0"
+ROW_RIGHTS = "SELECT, INSERT, UPDATE, DELETE"
 # The column of a scratch table that holds the target row's locator.
 LOCATOR = "_etl_locator"
 # Stands for the user's SELECT in a statement until it is sent. No other SQL can hold a NUL.
@@ -27,6 +28,7 @@ class Statement:
     quiet: bool = False  # whether only a debug log shows it
     counted: bool = False  # whether its row count is the write's
     commits: bool = False  # whether it lands by itself, even inside a transaction
+    publishes: bool = False  # whether it thereby lands the load, whose entry must come first
     cleanup: str | None = None  # a statement to send when the attempt ends, however it ends
     explain: Callable[[WarehouseError], LoadError] | None = None  # gives the error to raise if it is refused
 
@@ -65,6 +67,10 @@ class Changes:
     @property
     def rows_inserted(self) -> int:
         return sum(rows.count or 0 for rows in self.inserts)
+
+    @property
+    def rows_updated(self) -> int:
+        return sum(rows.count or 0 for rows in self.updates)
 
     @property
     def rows_deleted(self) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -96,14 +97,18 @@ class DuckDBCatalog(Catalog):
     def referring_keys(self, table: Table) -> list[ForeignKey]:
         return []  # nothing cascades here: DuckDB itself refuses to delete a row that is referred to
 
-    def reads(self, select: Select, table: TableName, target: TableName) -> bool:
+    def reads(self, select: Select, tables: Sequence[TableName], target: TableName) -> list[TableName]:
         # The first plan is from before the optimizer, which may answer from statistics and drop the scan.
         self.session.ask("SET explain_output = 'all'")
         explain = f"EXPLAIN (FORMAT json) SELECT * FROM {USER_SELECT} AS s"
         [(_, plan), *_] = self.session.ask(explain, "Find what the SELECT reads", select)
         # Quotes are left out on both sides, since the plan has them only where they are needed.
         scanned = {json.loads(name).replace('"', "").lower() for name in _SCANNED_TABLE.findall(plan)}
-        return self.values.table(table).replace('"', "").lower() in scanned
+        return [table for table in tables if self.values.table(table).replace('"', "").lower() in scanned]
+
+    def tables_among(self, names: Sequence[str], beside: TableName) -> set[str]:
+        found = self.look_up("table_name", "duckdb_tables()", replace(beside, name=beside.schema), by="schema_name")
+        return {name for (name,) in found} & set(names)
 
     def _views_reading(self, table: TableName) -> list[str]:
         # DuckDB records no dependency for a view, so read the text of those that mention the name.

@@ -121,8 +121,16 @@ class MySQLCatalog(Catalog):
     def may_have_unseen_children(self, table: Table) -> bool:
         return table.constrained and not self.server.shows_foreign_keys and _has_unique_key(self.indexes(table.name))
 
-    def reads(self, select: Select, table: TableName, target: TableName) -> bool:
-        return reads(self, select.text, self.default_schema or target.schema, table)
+    def reads(self, select: Select, tables: Sequence[TableName], target: TableName) -> list[TableName]:
+        return [table for table in tables if reads(self, select.text, self.default_schema or target.schema, table)]
+
+    def tables_among(self, names: Sequence[str], beside: TableName) -> set[str]:
+        return {name for name in names if self._look_up("1", "tables", replace(beside, name=name))}
+
+    def writers_of(self, table: TableName) -> set[str]:
+        """Return the accounts that have been granted writes to this very table."""
+        granted = self._look_up("grantee, privilege_type", "table_privileges", table)
+        return {account for account, right in granted if right in ("INSERT", "UPDATE", "DELETE")}
 
     def glance(self, query: str, step: str) -> Sequence[Any]:
         with self._letting_go():

@@ -10,7 +10,7 @@ from airflow_etl_craft.errors import ConflictError, LoadError, WarehouseError
 from airflow_etl_craft.schema import Column, Table, TableName
 from airflow_etl_craft.warehouses.base import Statements
 from airflow_etl_craft.warehouses.base.names import stand_in_for
-from airflow_etl_craft.warehouses.base.writes import NO_ROW, NewTable, Replacement, Rows, Statement
+from airflow_etl_craft.warehouses.base.writes import NO_ROW, ROW_RIGHTS, NewTable, Replacement, Rows, Statement
 from airflow_etl_craft.warehouses.mysql import widths
 from airflow_etl_craft.warehouses.mysql.catalog import MySQLCatalog
 
@@ -84,7 +84,15 @@ class MySQLStatements(Statements):
         if old and old.comment:
             yield Statement("Keep the comment", f"ALTER TABLE {built} COMMENT {self.values.literal(old.comment)}")
         away = f"{wanted} TO {self.values.table(stand_in_for(name, 'old'))}, " if old else ""
-        yield Statement("Swap in the new table", f"RENAME TABLE {away}{built} TO {wanted}", commits=True)
+        rename = f"RENAME TABLE {away}{built} TO {wanted}"
+        yield Statement("Swap in the new table", rename, commits=True, publishes=True)
+
+    def share(self, table: TableName, like: TableName) -> Iterator[Statement]:
+        """Rights on the whole database cover it already."""
+        for user in sorted(self.catalog.writers_of(like) - self.catalog.writers_of(table)):
+            name, _, host = user[1:-1].rpartition("'@'")
+            account = f"{self.values.quote(name)}@{self.values.quote(host)}" if name and host else user
+            yield Statement("Grant rights", f"GRANT {ROW_RIGHTS} ON {self.values.table(table)} TO {account}")
 
     def drop_table(self, table: Table) -> Iterator[Statement]:
         return (replace(statement, commits=True) for statement in super().drop_table(table))

@@ -47,3 +47,6 @@ class MySQLTuning(Tuning):
 
     def count_keys(self, relation: str, key: Sequence[Column]) -> str:
         return f"COUNT(DISTINCT {self.exact_values(key)})"
+
+    def without_a_match(self, query: str, match: str) -> str:
+        return self.by_an_outer_join(query, match)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import ClassVar
@@ -188,6 +188,13 @@ class MySQLValues(Values):
 
     def concat(self, parts: Sequence[str]) -> str:
         return f"CONCAT_WS('', {', '.join(parts)})"
+
+    def digest(self, text: str) -> str:
+        return self.cast(f"LEFT(SHA2({text}, 256), 32)", self.label_type(32))  # a delete must work without MD5()
+
+    def inline(self, rows: Sequence[Mapping[str, str]]) -> str:
+        selects = (f"SELECT {', '.join(f'{value} AS {name}' for name, value in row.items())}" for row in rows)
+        return "(" + "\nUNION ALL ".join(selects) + ")"
 
     def without_trailing_zeros(self, text_with_point: str) -> str:
         return f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {text_with_point}))"

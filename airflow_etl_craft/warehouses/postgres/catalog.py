@@ -84,9 +84,15 @@ class PostgresCatalog(Catalog):
         found = look_up(self, queries.REFERRING_KEYS, table.name) if table.constrained else ()
         return [ForeignKey(name, TableName(None, schema, child), *rest) for name, schema, child, *rest in found]
 
-    def reads(self, select: Select, table: TableName, target: TableName) -> bool:
-        """The locks show it, even for a function's dynamic SQL. Until then a load only glances at the table."""
-        return bool(look_up(self, queries.IS_LOCKED_BY_US, table))
+    def reads(self, select: Select, tables: Sequence[TableName], target: TableName) -> list[TableName]:
+        """The locks show it, even for a function's dynamic SQL. Until then a load only glances at a table."""
+        self.session.ask(f"EXPLAIN SELECT * FROM {USER_SELECT} AS s", "Find what the SELECT reads", select)
+        return [table for table in tables if look_up(self, queries.IS_LOCKED_BY_US, table)]
+
+    def tables_among(self, names: Sequence[str], beside: TableName) -> set[str]:
+        schema, listing = self.values.literal(beside.schema), ", ".join(map(self.values.literal, names))
+        query = f"SELECT tablename FROM pg_tables WHERE schemaname = {schema} AND tablename IN ({listing})"
+        return {name for (name,) in self.session.ask(query)}
 
     def glance(self, query: str, step: str) -> Sequence[Any]:
         # The planner expects matches all over the table and would scan for one, but a writer's rows lie together.

@@ -172,6 +172,10 @@ UNION ALL
 SELECT NULL, format('ALTER TABLE %s OWNER TO %s', {{table}}::text, relowner::regrole)
 FROM pg_class WHERE oid = to_regclass({{table}})"""
 
+WRITERS = f"""
+SELECT {_GRANTEE} FROM pg_class, aclexplode({_PRIVILEGES})
+WHERE oid = to_regclass({{table}}) AND privilege_type IN ('INSERT', 'UPDATE', 'DELETE')"""
+
 REVOKES = f"""
 SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', {{table}}::text, {_GRANTEE})
 FROM pg_class, aclexplode({_PRIVILEGES}) WHERE oid = to_regclass({{table}}) AND grantee <> relowner"""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.schema import Column, Table, TableName
 from airflow_etl_craft.warehouses.base import Statements
-from airflow_etl_craft.warehouses.base.writes import NewTable, Replacement, Rows, Statement
+from airflow_etl_craft.warehouses.base.writes import ROW_RIGHTS, NewTable, Replacement, Rows, Statement
 from airflow_etl_craft.warehouses.postgres import queries
 from airflow_etl_craft.warehouses.postgres.catalog import look_up
 
@@ -60,6 +60,11 @@ class PostgresStatements(Statements):
             statements = [revoke for (revoke,) in look_up(self.catalog, queries.REVOKES, new.name)]
             statements += [grant for column, grant in grants if column is None or column in present]
             yield Statement("Keep the owner and grants", ";\n".join(statements))
+
+    def share(self, table: TableName, like: TableName) -> Iterator[Statement]:
+        writers, served = (look_up(self.catalog, queries.WRITERS, name) for name in (like, table))
+        for (role,) in sorted(set(writers) - set(served)):
+            yield Statement("Grant rights", f"GRANT {ROW_RIGHTS} ON {self.values.table(table)} TO {role}")
 
     def insert(self, table: Table, rows: Rows, options: str = "") -> Iterator[Statement]:
         return super().insert(table, rows, " OVERRIDING SYSTEM VALUE")  # a SELECT may bring an identity's values

@@ -73,15 +73,20 @@ class TrinoCatalog(Catalog):
     def referring_keys(self, table: Table) -> list[ForeignKey]:
         return []
 
-    def reads(self, select: Select, table: TableName, target: TableName) -> bool:
+    def reads(self, select: Select, tables: Sequence[TableName], target: TableName) -> list[TableName]:
         explain = f"EXPLAIN (TYPE IO, FORMAT JSON) SELECT * FROM {USER_SELECT} AS s"
         [(plan,)] = self.session.ask(explain, "Find what the SELECT reads", select)
-        for scan in json.loads(plan)["inputTableColumnInfos"]:
-            catalog, place = scan["table"]["catalog"], scan["table"]["schemaTable"]
-            # A name such as orders$partitions is a view of the table's metadata.
-            if TableName(catalog, place["schema"], place["table"].split("$")[0]) == table:
-                return True
-        return False
+        scans = (scan["table"] for scan in json.loads(plan)["inputTableColumnInfos"])
+        # A name such as orders$partitions is a view of the table's metadata.
+        scanned = {
+            TableName(scan["catalog"], scan["schemaTable"]["schema"], scan["schemaTable"]["table"].split("$")[0])
+            for scan in scans
+        }
+        return [table for table in tables if table in scanned]
+
+    def tables_among(self, names: Sequence[str], beside: TableName) -> set[str]:
+        listing = ", ".join(map(self.values.literal, names))
+        return {name for (name,) in self._look_up("table_name", "tables", beside, f"table_name IN ({listing})")}
 
     def generates_row_ids(self, table: Table) -> bool:
         """Each load gives its new rows their ids, which are text."""

@@ -48,7 +48,7 @@ class TrinoStatements(Statements):
         new, rows = replacement.new, replacement.rows
         comment, kept = self._settings_of(new.name) if replacement.old else ("", {})
         head = f"CREATE OR REPLACE TABLE {self.values.table(new.name)}{comment}{self._with(kept, new.properties)}"
-        yield Statement(rows.step, f"{head} AS\n{self.query(rows)}", rows.select, counted=True)
+        yield Statement(rows.step, f"{head} AS\n{self.query(rows)}", rows.select, counted=True, publishes=True)
 
     def swap_in(self, replacement: Replacement) -> Iterator[Statement]:
         return self.comment_on(replacement.new.name, replacement.new.columns)

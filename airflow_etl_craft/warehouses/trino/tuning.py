@@ -16,3 +16,6 @@ class TrinoTuning(Tuning):
 
     def _collect_statistics(self, table: TableName) -> str:
         return f"{self.values.quote(str(table.catalog))}.collect_extended_statistics_on_write"
+
+    def without_a_match(self, query: str, match: str) -> str:
+        return self.by_an_outer_join(query, match)

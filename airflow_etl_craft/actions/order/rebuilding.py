@@ -1,0 +1,57 @@
+"""Whether an older run's create or overwrite would roll the table back."""
+
+from __future__ import annotations
+
+from airflow_etl_craft.errors import DefinitionError, listed
+from airflow_etl_craft.ledger.entry import Entry
+from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.tables.past import Past
+from airflow_etl_craft.tables.pipeline import Downstream
+from airflow_etl_craft.tables.unrecorded import cannot_tell
+
+
+def gives_way(past: Past, recipe: str, allow_stale: bool | None) -> bool:
+    """Tell whether the load must leave the table alone. With the newest load's recipe it reads live data, and runs."""
+    newest, job = _newest(past), past.target.job
+    if allow_stale or not (newest or past.precedes_unrecorded_loads):
+        return False
+    if allow_stale is False:
+        return True
+    if (newest and newest.details.recipe == recipe) or job.pipeline.drops_the_table():
+        return False
+    reading = [(task.task_id, _reads_the_table(job, task)) for task in job.pipeline.tasks_downstream()]
+    if any(reads for _, reads in reading):  # so it is a stage
+        return False
+    if not newest:
+        raise cannot_tell("what SELECT they ran")
+    if readers := sorted({task_id for task_id, reads in reading if reads is None}):
+        raise DefinitionError(
+            f"the later run {newest.run_id!r} has loaded this table from another SELECT or other parameters, and "
+            f"{listed(readers[:5])} downstream may need this run's rows. Pass allow_stale=True to write them, as for a "
+            "staging table, or allow_stale=False to leave the table alone."
+        )
+    return True
+
+
+def _reads_the_table(job: Job, task: Downstream) -> bool | None:
+    """A SELECT may come out of a function, or reach the table through a view. Then the task's last load tells."""
+    if task.names_this_table or not task.loads:
+        return task.names_this_table
+    ledger, spell = job.ledger_of(task.loads), job.ledger.spell
+    of_the_task = f"dag_id = {spell(job.run.dag_id)} AND task_id = {spell(task.task_id)}"
+    last = {"place": "ROW_NUMBER() OVER (ORDER BY loaded_at DESC)"}
+    loads = [] if ledger.missing_tables() else ledger.read(of_the_task, last, "place = 1")
+    return str(job.table) in loads[0].details.stages if loads else task.names_this_table
+
+
+def loads_that_outlast(past: Past, recipe: str, allow_stale: bool | None) -> list[Entry]:
+    """List the later loads that keep their effect on the rows of a load that runs: hard deletes, and other wheres."""
+    newest = _newest(past)
+    if allow_stale or (newest and newest.details.recipe != recipe):
+        return []
+    later = past.later[past.later.index(newest) + 1 :] if newest else past.later
+    return [load for load in later if load.details.erases or (load.is_a_build and not past.is_own(load))]
+
+
+def _newest(past: Past) -> Entry | None:
+    return next((load for load in reversed(past.later) if past.is_own(load) and not load.is_a_delete), None)

@@ -1,0 +1,124 @@
+"""The tables that a SELECT reads and that the DAG builds: whether they are still this run's, and the load's recipe."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.errors import DefinitionError, StatementError
+from airflow_etl_craft.ledger.entry import Entry, State
+from airflow_etl_craft.publishing.plan import Record
+from airflow_etl_craft.schema import TableName
+from airflow_etl_craft.sqltext import Select
+from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.tables.pipeline import Build
+from airflow_etl_craft.tables.unrecorded import was_built_by_a_later_run
+from airflow_etl_craft.warehouses.base.names import digest
+
+_IS_A_BUILD = f"action IN ('{ActionName.CREATE_TABLE}', '{ActionName.OVERWRITE_TABLE}') AND state <> '{State.UNDONE}'"
+
+
+@dataclass(frozen=True)
+class Stage:
+    job: Job
+    build: Build
+    expected: Mapping[str, Entry]  # for each writer, the build that the SELECT is about to read
+
+    @classmethod
+    def look_at(cls, job: Job, build: Build) -> Stage:
+        run, spell = job.run, job.ledger.spell
+        newest = {"place": "ROW_NUMBER() OVER (PARTITION BY writer, state ORDER BY loaded_at DESC)"}
+        of_this_run = f"dag_id = {spell(run.dag_id)} AND run_id = {spell(run.run_id)}"
+        builds = _builds(
+            job, build, _IS_A_BUILD, newest, of_this_run if build.by_partition else f"place = 1 OR {of_this_run}"
+        )
+        own = {load.writer: load for load in builds if (load.dag_id, load.run_id) == (run.dag_id, run.run_id)}
+        current = {load.writer: load for load in builds if load.state != State.IDLE and (not own or load.writer in own)}
+        stage = cls(job, build, current)
+        for writer, load in current.items():
+            if own and load.details.recipe != own[writer].details.recipe:
+                raise stage._refusal(load.run_id, was_left_alone=own[writer].state == State.IDLE)
+            # This run's build may have been skipped, as by a branch. Then the table must not be from its future.
+            if (
+                not (own or job.db.session.control.dry_run)
+                and load.dag_id == run.dag_id
+                and load.run_time > run.data_time
+            ):
+                raise stage._refusal(load.run_id)
+        if not (builds or build.by_partition) and (run_id := was_built_by_a_later_run(job, build.table)):
+            raise stage._refusal(run_id)
+        return stage
+
+    def refuse_if_rebuilt(self) -> None:
+        since = min((load.loaded_at for load in self.expected.values()), default=None)
+        newer = f"{_IS_A_BUILD} AND loaded_at > {self.job.ledger.spell(since)}" if since else _IS_A_BUILD
+        for load in _builds(self.job, self.build, f"{newer} AND state <> '{State.IDLE}'"):
+            seen = self.expected.get(load.writer)
+            if not self.expected or (
+                seen and load.loaded_at > seen.loaded_at and load.details.recipe != seen.details.recipe
+            ):
+                raise self._refusal(load.run_id)
+
+    def _refusal(self, run_id: str, *, was_left_alone: bool = False) -> DefinitionError:
+        table, task = self.build.table, repr(self.build.task_id)
+        remedy = f"Pass allow_stale=True to {task} and clear it" if was_left_alone else f"Clear {task} too"
+        return DefinitionError(
+            f"the SELECT reads {table}, which run {run_id!r} has built from another SELECT or other parameters. "
+            f'{remedy}, or give each run a table of its own: table="{table}_{{{{ run_key }}}}".'
+        )
+
+
+def _builds(
+    job: Job, build: Build, where: str, also: Mapping[str, str] | None = None, then: str = "1 = 1"
+) -> list[Entry]:
+    ledger = job.ledger_of(build.table)
+    return [] if ledger.missing_tables() else ledger.read(where, also, then)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a SELECT draws on, seen just before it runs."""
+
+    select: Select
+    stages: Sequence[Stage]
+    # Of the tables that are loaded downstream, those that its rows come from, if only by way of a stage
+    origins: Sequence[str]
+
+    @classmethod
+    def of(cls, job: Job, select: Select, *, builds: bool = False) -> Inputs:
+        upstream = {build.table: build for build in job.pipeline.builds_upstream() if build.table != job.table}
+        downstream = job.pipeline.loaded_downstream() if builds else ()
+        read = _tables_read(job, select, [*upstream, *downstream])
+        stages = [Stage.look_at(job, build) for table, build in upstream.items() if table in read]
+        origins = {str(table) for table in downstream if table in read}
+        origins |= {name for stage in stages for load in stage.expected.values() for name in load.details.origins}
+        return cls(select, [stage for stage in stages if not stage.build.by_partition], sorted(origins))
+
+    @property
+    def recipe(self) -> str:
+        parameters = json.dumps(self.select.parameters or None, sort_keys=True, default=repr)
+        built_from = sorted(str(load.details.recipe) for stage in self.stages for load in stage.expected.values())
+        return digest(self.select.text, parameters, built_from)
+
+    def noted_in(self, record: Record) -> Record:
+        """Add them to a load's record, with the check that no stage has changed by the time the SELECT has run."""
+        stages = [str(stage.build.table) for stage in self.stages]
+        details = replace(record.entry.details, recipe=self.recipe, stages=stages, origins=self.origins)
+        return replace(record, entry=replace(record.entry, details=details), check=self._refuse_if_rebuilt)
+
+    def _refuse_if_rebuilt(self) -> None:
+        for stage in self.stages:
+            stage.refuse_if_rebuilt()
+
+
+def _tables_read(job: Job, select: Select, tables: Sequence[TableName]) -> list[TableName]:
+    if not tables:
+        return []
+    try:
+        return job.db.catalog.reads(select, tables, job.table)
+    except StatementError:
+        raise
+    except DefinitionError:  # some view's definition is hidden from this user, so it may read any of them
+        return list(tables)

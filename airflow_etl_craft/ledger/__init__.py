@@ -1,0 +1,1 @@
+"""Each schema's record of its loads. docs/ledger.md describes it."""
