@@ -45,9 +45,8 @@ def test_scd2_versions_start_at_effective_at(t):
     t.start("scd2", [(1, "a")], run_of(1), effective_at="{{ ds }}")
     t.load("scd2", [(1, "b")], effective_at="2027-01-05T09:00:00+09:00")
     assert t.rows("val, valid_from, valid_to") == [("a", day(1), day(5)), ("b", day(5), None)]
-    with t.unchanged():
-        result = t.load("scd2", [(1, "late")], effective_at=day(3), allow_stale=True)
-    assert counts(result) == {"stale": 1}
+    assert counts(t.load("scd2", [(1, "late")], effective_at=day(3), allow_stale=True)) == {"inserted": 1, "updated": 1}
+    assert t.rows("valid_from, valid_to, val") == [(day(1), day(3), "a"), (day(3), day(5), "late"), (day(5), None, "b")]
 
 
 def test_scd2_never_ends_a_version_before_it_starts(t):

@@ -130,7 +130,7 @@ class Table:
         """Return each version with its two flags, in order, having checked that intervals are sound."""
         versions = self.wh.sql(
             f"SELECT {columns}, active_flag, delete_flag, id, valid_from, valid_to FROM {self.name} AS t "
-            "ORDER BY t.id, valid_from, CASE WHEN valid_to IS NULL THEN 1 ELSE 0 END, valid_to"
+            "ORDER BY t.id, t.valid_from, CASE WHEN t.valid_to IS NULL THEN 1 ELSE 0 END, t.valid_to"
         )
         for *_, active, _deleted, _key, starts, ends in versions:
             assert (ends is None) == (active == "Y")
