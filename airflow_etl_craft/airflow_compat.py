@@ -6,7 +6,8 @@ import contextvars
 import copy
 import os
 import sys
-from collections.abc import Mapping
+from argparse import Namespace
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
@@ -62,6 +63,13 @@ def openlineage_is_on() -> bool:
 def let_hooks_read_airflows_database() -> None:
     """For a command, as `airflow connections test` does."""
     os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
+
+
+def without_logs(command: Callable[[Namespace], None]) -> Callable[[Namespace], None]:
+    """Airflow logs to standard output, where a hook's line would spoil what a command prints."""
+    from airflow.utils.cli import suppress_logs_and_warning
+
+    return suppress_logs_and_warning(command)
 
 
 def template_helpers() -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from airflow.cli.cli_config import ActionCommand, Arg, CLICommand, GroupCommand
+from airflow.cli.cli_config import ARG_VERBOSE, ActionCommand, Arg, CLICommand, GroupCommand
 
 from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
 
@@ -28,7 +28,7 @@ _ADOPT_ARGS = (
     Arg(("--writer-id",), metavar="ID", help="The writer that gets the existing rows; implies --shared"),
     Arg(("--dry-run",), action="store_true", help="Print the statements, and change nothing"),
 )
-_HISTORY_ARGS = (*_TABLE_ARGS, Arg(("--json",), action="store_true", help="Print JSON instead of a table"))
+_HISTORY_ARGS = (*_TABLE_ARGS, ARG_VERBOSE, Arg(("--json",), action="store_true", help="Print JSON instead of a table"))
 
 
 def commands() -> list[CLICommand]:

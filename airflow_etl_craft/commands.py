@@ -47,8 +47,9 @@ def adopt(args: argparse.Namespace) -> None:
         print("The existing rows belong to no writer. To give them to one, run this again with --writer-id.")
 
 
+@airflow_compat.without_logs
 def history(args: argparse.Namespace) -> None:
-    with _exiting_on_errors("HISTORY", args.table), _without_logs(), _connect(args, Control()) as db:
+    with _exiting_on_errors("HISTORY", args.table), _connect(args, Control()) as db:
         ledger = Ledger(db, db.catalog.resolve(args.table))
         with ledger.visit():
             loads = [] if ledger.missing_tables() else ledger.read(IS_SETTLED)
@@ -92,16 +93,6 @@ def _exiting_on_errors(command: str, table: str) -> Iterator[None]:
             yield
     except (LoadError, AirflowNotFoundException) as error:
         raise SystemExit(str(error)) from None
-
-
-@contextmanager
-def _without_logs() -> Iterator[None]:
-    """Airflow logs to standard output, where a hook's line would spoil the JSON."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 @contextmanager

@@ -51,22 +51,19 @@ class Delete(Action):
         past = take_turn(publisher, fit.target, options.effective_at)
         judge, target = Judge(past, publisher.scratch, options.allow_stale), past.target
         slot = self._slot(judge, key)
-        rewrites = bool(slot and slot.dates.rewrites(options.rewrite_history))
-        record = Sighting.listing(key, keys).record(
-            past, self.name, slot.dates.earlier_loads if slot and rewrites else (), erases=options.hard_delete
+        rewritten = slot.dates.earlier_loads if slot and slot.dates.rewrites(options.rewrite_history) else ()
+        record = inputs.noted_in(
+            Sighting.listing(key, keys).record(past, self.name, rewritten, erases=options.hard_delete)
         )
         if slot is None:
             changes, result = self._delete(judge, key, keys)
-        elif slot.dates.was_loaded_before and not rewrites:
-            changes, result, record = (
-                Changes(),
-                Result(stale_rows=slot.count(self._said(slot, key, keys))),
-                record.idle(),
-            )
+        elif slot.dates.is_a_rerun(options.rewrite_history):
+            changes, record = Changes(), record.idle()
+            result = Result(stale_rows=slot.count(self._said(slot, key, keys)))
         else:
             changes, result = slot.changes(self._said(slot, key, keys))
         judge.warn_of_stale(result.stale_rows or 0)
-        write, record = ChangeRows(target.table, target.own, changes), inputs.noted_in(record)
+        write = ChangeRows(target.table, target.own, changes)
         return Plan.reporting(replace(result, source_rows=fit.source.count), write, record=record)
 
     def _delete(self, judge: Judge, key: Key, keys: Keyed) -> tuple[Changes, Result]:
@@ -102,6 +99,7 @@ class Delete(Action):
         versions = dates.has_started if self.options.hard_delete else dates.holds
         said = [slot.saying(Says.GONE, f"{slot.stored(versions)} AS t\nJOIN {keys.relation} AS s ON {match}")]
         if dates.rewrites(self.options.rewrite_history) and not self.options.hard_delete:
+            # A copy, since some warehouses cannot name a temporary table twice in one query
             listed = slot.judge.scratch.keep("List the keys", f"SELECT * FROM {keys.relation} AS s").name
             spared = f"{slot.stored(dates.was_deleted)} AS t\n{key.lacking_in(listed)}"
             said.append(

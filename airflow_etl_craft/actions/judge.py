@@ -15,7 +15,7 @@ from airflow_etl_craft.tables.keys import Key
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.target import Target
 from airflow_etl_craft.tables.unrecorded import cannot_tell
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW, Rows
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW, Rows, one_if
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Judge:
         """Spell the condition that a later run of this DAG wrote the row, or that it starts after this load's time."""
         target, stored, run = self.target, self.target.audit.of("t"), self.target.job.run
         if self.past.effective_at:
-            return f"({stored.valid_from} > {self.time})"
+            undated = {load.task_run_id for load in self.past.later if not (load.effective_at or self.allow_stale)}
+            return f"({stored.valid_from} > {self.time} OR {target.written_by(undated, 't')})"
         if self.allow_stale or "task_run_id" not in stored:
             return None
         if "run_date" in stored:
@@ -112,7 +113,7 @@ class Judge:
         if not (key and self.target.audit.has_history):
             return self._judge(step, self._facts(found), [(is_newer, Verdict.STALE)])
         versions, row_id = f"OVER (PARTITION BY {', '.join(key.groups('s'))})", self.target.audit.of("s").row_id
-        kept = f"MAX(CASE WHEN {is_newer} THEN 1 ELSE 0 END) {versions} = 1"
+        kept = f"MAX({one_if(is_newer)}) {versions} = 1"
         counts_once = (f"{kept} AND {row_id} = MIN({row_id}) {versions}", Verdict.STALE)
         return self._judge(step, self._facts(found), [counts_once, (kept, Verdict.UNCHANGED)])
 
@@ -123,7 +124,7 @@ class Judge:
             "_etl_is_newer": self.is_newer or NO_ROW,
             "_etl_was_live": stored.is_not_deleted if "delete_flag" in stored else EVERY_ROW,
         }
-        facts = {name: f"CASE WHEN {condition} THEN 1 ELSE 0 END" for name, condition in conditions.items()}
+        facts = {name: one_if(condition) for name, condition in conditions.items()}
         facts |= {CHANGED_AT: self.changed_at} if stored.has_history else {}
         no_time = target.values.cast("NULL", target.values.type(target.values.time_type))
         facts[BORN] = stored.create_date if "create_date" in stored else no_time

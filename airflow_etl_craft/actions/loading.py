@@ -18,6 +18,7 @@ from airflow_etl_craft.sqltext import Select
 from airflow_etl_craft.tables.checks import RowChecks, fit_checks, owner_checks, user_checks
 from airflow_etl_craft.tables.fit import Fit
 from airflow_etl_craft.tables.past import Past
+from airflow_etl_craft.tables.renames import refuse_if_renamed
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
 from airflow_etl_craft.tables.unrecorded import cannot_tell
@@ -76,7 +77,7 @@ def take_turn(publisher: Publisher, target: Target, effective_at: datetime | Non
     publisher.wait_to_write()
     past = Past.read(publisher.recorder, target, effective_at)
     if not any(map(past.is_own, past.entries)):
-        target.refuse_if_renamed()
+        refuse_if_renamed(target)
     return past
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, WarehouseError
 from airflow_etl_craft.ledger import format
@@ -64,23 +65,35 @@ class Ledger:
         for statement in itertools.chain(statements.create_schema(self.table), *creations, *grants):
             yield replace(statement, step=f"{statement.step} for the ledger", explain=self._explain)
 
-    def read(self, where: str = EVERY_ROW, also: Mapping[str, str] | None = None, then: str = EVERY_ROW) -> list[Entry]:
-        """Return the table's entries that meet `where`, oldest first. `then` filters by the columns in `also`."""
-        values, more = self.db.values, "".join(f", {value} AS {name}" for name, value in (also or {}).items())
-        found = f"SELECT l.*{more} FROM {values.table(self.loads.name)} AS l WHERE {all_of(self.of_the_table, where)}"
-        query = f"SELECT {format.select_list(values, self.loads.columns)} FROM ({found}) AS l WHERE {then}"
-        rows = self.db.session.run(Statement("Read the ledger", query, quiet=True, explain=self._explain)).rows
+    def read(
+        self, where: str = EVERY_ROW, *, last_of_each: str | None = None, besides: str | None = None
+    ) -> list[Entry]:
+        """Return the table's entries that meet `where`, oldest first.
+
+        The other two narrow them to the last one in each group, and to those that meet a condition.
+        """
+        values, place = self.db.values, "0"
+        if last_of_each:
+            place = f"ROW_NUMBER() OVER (PARTITION BY {last_of_each} ORDER BY loaded_at DESC)"
+        found = f"SELECT l.*, {place} AS place FROM {self._loads} AS l WHERE {all_of(self.of_the_table, where)}"
+        wanted = f"place = 1 OR {besides or NO_ROW}" if last_of_each or besides else EVERY_ROW
+        rows = self._ask(f"SELECT {format.select_list(values, self.loads.columns)} FROM ({found}) AS l WHERE {wanted}")
         return sorted(map(format.as_entry, rows), key=lambda entry: (entry.loaded_at, entry.load_id))
 
-    def count(self, where: str) -> int:
-        query = f"SELECT COUNT(*) FROM {self.db.values.table(self.loads.name)} WHERE {self.of_the_table} AND {where}"
-        return int(
-            self.db.session.run(Statement("Read the ledger", query, quiet=True, explain=self._explain)).rows[0][0]
+    def marks_of(self, chains: Collection[int]) -> str:
+        """Spell the rows that some chains have in the keys table, each with its load's chain and time."""
+        members = f"SELECT * FROM {self._loads} WHERE {self.of_the_table} AND {among('chain', chains)} AND {IS_SETTLED}"
+        return (
+            "(SELECT k.key_digest, k.mark, l.chain, l.loaded_at\n"
+            f"FROM {self.db.values.table(self.keys.name)} AS k JOIN ({members}) AS l ON l.load_id = k.load_id)"
         )
+
+    def count(self, where: str) -> int:
+        return int(self._ask(f"SELECT COUNT(*) FROM {self._loads} WHERE {self.of_the_table} AND {where}")[0][0])
 
     def add(self, entry: Entry) -> None:
         values, row = self.db.values, format.as_row(self.db.values, entry)
-        into = f"{values.table(self.loads.name)} ({', '.join(map(values.quote, row))})"
+        into = f"{self._loads} ({', '.join(map(values.quote, row))})"
         self._send([Statement("Record the load", f"INSERT INTO {into} VALUES ({', '.join(row.values())})")])
 
     def add_keys(self, entry: Entry, rows: Rows) -> None:
@@ -106,21 +119,20 @@ class Ledger:
 
     def prune(self, now: datetime) -> None:
         """Remove the keys of the whole schema's old loads. Those of one chain go together."""
-        loads, old = self.db.values.table(self.loads.name), f"loaded_at < {self.spell(now - _PRUNED_AFTER)}"
+        loads, old = self._loads, f"loaded_at < {self.spell(now - _PRUNED_AFTER)}"
         needed = f"SELECT chain FROM {loads} WHERE keeps_keys = 1 AND chain IS NOT NULL AND NOT ({old})"
         query = f"SELECT load_id FROM {loads} WHERE keeps_keys = 1 AND {old} AND COALESCE(chain, 0) NOT IN ({needed})"
-        if ids := [load_id for (load_id,) in self.db.session.ask(f"{query} LIMIT 1000", "Look for old keys")]:
+        if ids := [load_id for (load_id,) in self._ask(f"{query} LIMIT 1000")]:
             self._send(self.db.statements.clear(self.keys, among("load_id", ids)))
             self.update("Forget old keys", {"keeps_keys": "0"}, among("load_id", ids))
 
     @contextmanager
     def visit(self) -> Iterator[None]:
         """Read or write it outside a load."""
-        has_transactions = isinstance(self.db.protection, Transactions)
         if isinstance(self.db.protection, Transactions):
             self.db.protection.begin("etl-craft")
         yield
-        if has_transactions:
+        if self._has_transactions:
             self.db.session.ask("COMMIT")
 
     def only(self, entry: Entry) -> str:
@@ -129,20 +141,28 @@ class Ledger:
     def update(self, step: str, values: Mapping[str, str], where: str) -> int:
         return self._send(self.db.statements.restamp(step, self.loads, values, where))
 
+    @property
+    def _loads(self) -> str:
+        return self.db.values.table(self.loads.name)
+
+    def _ask(self, query: str) -> Sequence[Any]:
+        return self.db.session.run(Statement("Read the ledger", query, quiet=True, explain=self._explain)).rows
+
     def _send(self, statements: Iterable[Statement], *, quiet: bool = True) -> int:
         replies = (self._run(replace(statement, quiet=quiet, explain=self._explain)) for statement in statements)
         return sum(replies)
 
     def _run(self, statement: Statement) -> int:
         """Where each statement commits alone, one that loses to another table's load is just sent again."""
-        for number in itertools.count(1):
-            try:
+        for number in range(1, 1 if self._has_transactions else _MOST_SENDS):
+            with suppress(ConflictError):
                 return self.db.session.run(statement).count or 0
-            except ConflictError:
-                if isinstance(self.db.protection, Transactions) or number == _MOST_SENDS:
-                    raise
             self.db.session.control.back_off(number, longest=2)
-        raise AssertionError
+        return self.db.session.run(statement).count or 0
+
+    @property
+    def _has_transactions(self) -> bool:
+        return isinstance(self.db.protection, Transactions)
 
     def _explain(self, error: WarehouseError) -> LoadError:
         if not (isinstance(error, DefinitionError) and self.upgrade):

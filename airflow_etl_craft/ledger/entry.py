@@ -60,6 +60,7 @@ class Details:
     exceptions: int = 0  # how many keys are listed, or have left
     deletes_missing: bool = False
     first_loaded: str | None = None  # when its task first loaded its effective_at
+    blank: Sequence[str] = ()  # with preserve_target, the columns in which its SELECT had a NULL
     chain_started: str | None = None
     # What the SELECT drew on
     recipe: str | None = None
@@ -125,6 +126,9 @@ class Entry:
     @property
     def first_loaded(self) -> datetime:
         return datetime.fromisoformat(self.details.first_loaded) if self.details.first_loaded else self.loaded_at
+
+    def is_of_the_run(self, run: TaskRun) -> bool:
+        return (self.dag_id, self.run_id) == (run.dag_id, run.run_id)
 
     def is_of_the_task(self, run: TaskRun) -> bool:
         return (self.dag_id, self.task_id, self.map_index) == (run.dag_id, run.task_id, run.map_index)

@@ -58,7 +58,7 @@ class DagPipeline(Pipeline):
         return any(table == self.peers.table for table, _ in dropped)
 
     def tasks_downstream(self) -> Sequence[Downstream]:
-        found = []
+        found: list[Downstream] = []
         for task in self._relatives(upstream=False):
             if action_of(task) and action_of(task) not in _READ_NO_ROWS:
                 found += map(self._as_a_reader, self.peers.instances(task))

@@ -8,7 +8,7 @@ dead can be revoked, and then settled by looking at the table.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -44,8 +44,8 @@ class GuardedRecorder(Recorder):
         self._server, self._sender = self.db.protection, sender
         self._known = ""  # the condition for settled entries that the plan was made without
 
-    def read(self, also: Mapping[str, str] | None = None, then: str = EVERY_ROW) -> list[Entry]:
-        entries = super().read(also, then)
+    def read(self, last_of_each: str | None = None, besides: str | None = None) -> list[Entry]:
+        entries = super().read(last_of_each, besides)
         if not self._known:
             self._known = self._newer_than(entries)
         return entries

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from airflow_etl_craft.ledger.entry import Entry, State
 from airflow_etl_craft.ledger.witnesses import Witnesses
@@ -107,6 +107,9 @@ class Record:
     check: Callable[[], None] = lambda: None  # the last chance to refuse the load, once its SELECT has run
     # The condition for rows that the load took in but that another writer wrote, if there can be any
     others_rows: str | None = None
+
+    def with_details(self, **details: Any) -> Record:
+        return replace(self, entry=replace(self.entry, details=replace(self.entry.details, **details)))
 
     def idle(self) -> Record:
         """Record a load that left the table to later runs, and so has no say in it."""

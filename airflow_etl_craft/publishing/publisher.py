@@ -9,7 +9,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import ClassVar, assert_never
 
-from airflow_etl_craft.audit import TaskRun
+from airflow_etl_craft.audit import TaskRun, load_time
 from airflow_etl_craft.errors import ConflictError, refuse_empty
 from airflow_etl_craft.ledger.book import Ledger
 from airflow_etl_craft.publishing.plan import (
@@ -30,7 +30,7 @@ from airflow_etl_craft.publishing.recorder import Recorder
 from airflow_etl_craft.publishing.scratch import Scratch
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Table
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, Statement
+from airflow_etl_craft.warehouses.base.writes import Statement
 
 MOST_ATTEMPTS = 20
 
@@ -65,6 +65,7 @@ class Publisher(ABC):
         self.control = db.session.control
         self.dry_run = self.control.dry_run
         self.has_ledger = False
+        self._started = load_time()
         self._cleanups: list[str] = []
 
     @abstractmethod
@@ -206,7 +207,7 @@ class Publisher(ABC):
     def _start_afresh(self) -> None:
         """Keep the loads of a table that is gone from having a say in its successor."""
         if self.has_ledger and not self.dry_run:
-            self.ledger.undo(EVERY_ROW)
+            self.ledger.undo(f"loaded_at < {self.ledger.spell(self._started)}")
 
     def _rows_to_remove(self, write: ReplaceRows) -> int:
         return self.db.catalog.count("Count the rows to remove", write.table.name, write.where)

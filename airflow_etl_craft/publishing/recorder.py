@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from airflow_etl_craft.errors import LoadError
-from airflow_etl_craft.ledger.book import Ledger, among
+from airflow_etl_craft.ledger.book import IS_SETTLED, Ledger, among
 from airflow_etl_craft.ledger.entry import UNSETTLED, Entry, State
 from airflow_etl_craft.ledger.witnesses import Witnesses
 from airflow_etl_craft.publishing.plan import Claim, Record
@@ -26,15 +26,17 @@ class Recorder:
         self.lanes = f"lane IN ('', '{claim.lane}')" if claim.lane else EVERY_ROW
         self.pending: Entry | None = None
 
-    def read(self, also: Mapping[str, str] | None = None, then: str = EVERY_ROW) -> list[Entry]:
+    def read(self, last_of_each: str | None = None, besides: str | None = None) -> list[Entry]:
         """Return entries of the claimed rows, as `Ledger.read` does, having settled any whose outcome is unknown."""
         if not self.has_ledger:
             return []
-        entries = self.ledger.read(self.lanes, also, then)
+        entries = self.ledger.read(
+            self.lanes, last_of_each=last_of_each, besides=besides and f"{besides} OR NOT ({IS_SETTLED})"
+        )
         unsettled = [entry for entry in entries if entry.state in UNSETTLED]
         if unsettled and not self.db.session.control.dry_run:
             self._settle_all(unsettled)
-            return self.read(also, then)
+            return self.read(last_of_each, besides)
         return [entry for entry in entries if entry not in unsettled]
 
     def open(self, record: Record, forecast: Result | None, *, stamps: bool) -> None:
@@ -89,7 +91,8 @@ class Recorder:
 
     def _confirm(self, entry: Entry, undoes: Sequence[int]) -> None:
         self._undo(undoes)
-        self.ledger.settle(entry)
+        if not self.ledger.settle(entry):  # a load that could not see this one running has taken it for dead
+            self.ledger.add(replace(entry, keeps_keys=False))
         self.pending = None
 
     def _settle_all(self, entries: Sequence[Entry]) -> None:

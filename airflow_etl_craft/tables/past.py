@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.ledger.book import IS_SETTLED
 from airflow_etl_craft.ledger.entry import Details, Entry, State
 from airflow_etl_craft.ledger.witnesses import Witnesses
 from airflow_etl_craft.publishing.plan import Record
@@ -176,14 +175,13 @@ def _standing(entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.state == State.LANDED]
 
 
-def _recent(target: Target, effective_at: datetime | None) -> tuple[dict[str, str], str]:
+def _recent(target: Target, effective_at: datetime | None) -> tuple[str, str]:
     """Spell how `Ledger.read` picks the loads of this date and later, and the last one of each kind."""
     run, spell = target.job.run, target.job.ledger.spell
     kinds = f"state, action, writer = {spell(_writer(target))}, dag_id = {spell(run.dag_id)}, chain IS NULL"
     wanted = [
-        f"place = 1 OR NOT ({IS_SETTLED})",
         f"dag_id = {spell(run.dag_id)} AND run_time >= {spell(run.data_time)}",
         "COALESCE(unrecorded_run_time, unrecorded_effective_at) IS NOT NULL",
         *([f"COALESCE(effective_at, loaded_at) >= {spell(effective_at)}"] if effective_at else []),
     ]
-    return {"place": f"ROW_NUMBER() OVER (PARTITION BY {kinds} ORDER BY loaded_at DESC)"}, " OR ".join(wanted)
+    return kinds, " OR ".join(wanted)

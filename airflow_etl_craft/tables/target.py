@@ -110,10 +110,10 @@ class Target:
 
     def survey(self, where: str, also: str, at_most: int | None) -> tuple[int, int]:
         """Count the writer's rows that meet `where`, up to a limit, and those of them that meet `also`."""
-        rows = f"SELECT CASE WHEN {also} THEN 1 END AS c FROM {self.values.table(self.table.name)} WHERE {all_of(self.own, where)}"
-        limit = "" if at_most is None else f" LIMIT {at_most}"
+        rows = f"SELECT CASE WHEN {also} THEN 1 END AS counted FROM {self.values.table(self.table.name)}"
+        rows += f" WHERE {all_of(self.own, where)}" + ("" if at_most is None else f" LIMIT {at_most}")
         [(count, too)] = self.db.session.step(
-            "Count the keys", f"SELECT COUNT(*), COUNT(c) FROM ({rows}{limit}) AS s"
+            "Count the keys", f"SELECT COUNT(*), COUNT(counted) FROM ({rows}) AS s"
         ).rows
         return count, too
 
@@ -160,22 +160,6 @@ class Target:
             for (dag_id,) in found.rows:
                 writer = "another task of this DAG" if dag_id == self.job.run.dag_id else f"DAG {dag_id!r}"
                 raise DefinitionError(f"this would remove rows that {writer} wrote. {self.job.owner.remedy}")
-
-    def refuse_if_renamed(self) -> None:
-        """Refuse a default writer id that is new to the table, beside that of a task which the DAG has lost."""
-        job, prefix = self.job, f"{self.job.run.dag_id}."
-        if not (job.owner.default_id and job.owner.column) or self.has_rows():
-            return
-        writer, table = self.values.column(self.table[job.owner.column]), self.values.table(self.table.name)
-        query = f"SELECT DISTINCT {writer} FROM {table} WHERE SUBSTR({writer}, 1, {len(prefix)}) = {self.values.literal(prefix)}"
-        of_this_dag = f"{self.audit.pipeline_id} = {self.values.literal(job.run.dag_id)}"
-        for (old,) in sorted(self.db.catalog.glance(f"{query} AND {of_this_dag}", "List the table's writers")):
-            if not (job.pipeline.has_task(old.removeprefix(prefix)) or old in job.pipeline.writer_ids()):
-                raise DefinitionError(
-                    f"the table has rows of task {old.removeprefix(prefix)!r}, which the DAG no longer has, and none of "
-                    f"this one. If this is that task, give it those rows with shared={{'writer_id': {old!r}}}. "
-                    f"If it is a new one, say so with shared={{'writer_id': {job.owner.default_id!r}}}."
-                )
 
     def refuse_one_row_per_key(self, key: Sequence[Column]) -> None:
         """Refuse a unique constraint that a key's second version would break."""

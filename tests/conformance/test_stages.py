@@ -154,6 +154,26 @@ def test_a_stage_is_known_between_decorated_tasks(t, wh, stage):
     assert t.rows() == [FIRST, SECOND]
 
 
+def test_an_incremental_batch_survives_a_clear_of_a_stage_that_reads_it_through_a_view(t, wh, stage, dag):
+    t.set_up("append")
+    wh.sql(f"CREATE VIEW {wh.schema}.loaded AS SELECT id FROM {t.name}")
+    new_rows = f"SELECT * FROM ({wh.select([(1, 'a')])}) AS s WHERE id NOT IN (SELECT id FROM {wh.schema}.loaded)"
+    build, read = stage.task("create", new_rows, dag), t.task("append", f"SELECT id, val FROM {stage.name}", dag)
+    build >> read
+    assert run_days([1, 1], build, read)["unchanged_rows"] == 1
+    assert t.rows() == [(1, "a")]
+
+
+def test_a_stage_that_one_run_dropped_is_still_told_from_an_older_runs(t, wh, stage, dag):
+    build, drop = stage.task("create", [(1, "{{ ds }}")], dag), stage.task("drop", dag=dag)
+    read = t.task("create", f"SELECT id, val FROM {stage.name}", dag, task_id="read")
+    build >> read >> drop
+    run_days([2], build, read, drop)
+    run_days([1], build)
+    with t.refuses("run_key", DefinitionError):
+        run_days([2], read)
+
+
 def test_run_key_gives_each_run_its_own_stage(t, wh, dag):
     stage = Table(wh, "stage_{{ run_key }}")
     build = builder(stage, "create", DATED, dag)

@@ -12,7 +12,7 @@ import pytest
 
 from airflow_etl_craft.errors import DataError, DefinitionError, LoadError
 from tests.support.meanings import is_text, meanings
-from tests.support.tables import Table, counts
+from tests.support.tables import Table, counts, day, run_of
 from tests.support.type_samples import POSTGRES_OWN_TYPES
 from tests.support.warehouses import MySQL
 
@@ -125,6 +125,26 @@ def test_different_values_are_different_keys(t, wh, type_):
     assert counts(t.load("scd1", select, merge_key="val")) == {"unchanged": size}
     t.load("delete", f"{select} WHERE n = 1", merge_key="val", hard_delete=True)
     assert texts(wh, t.name, type_) == {n: text for n, text in samples.texts.items() if n != 1}
+
+
+@pytest.mark.sampled
+def test_values_and_keys_stay_exact_in_an_older_run(t, wh, type_):
+    samples = Samples(wh, type_)
+    size = min(6, len(samples.texts))
+    t.set_up("scd2", samples.pairs("one"))
+    for number, value in ((1, "one"), (3, "one"), (2, "other")):
+        dated = {"effective_at": day(number), "merge_compare_columns": "val", "delete_missing": True}
+        result = t.load("scd2", samples.pairs(value), run_of(number), **dated)
+    assert result["inserted_rows"] == 2 * (size**2 - size)
+    for start in (2, 3):
+        slotted = f"valid_from = {wh.value(day(start), 'instant')}"
+        assert texts(wh, t.name, type_, slotted) == {n: samples.texts[n] for n in range(size) if size > 1}
+
+    by_key, select = Table(wh, "by_key"), f"SELECT n, val FROM {samples.name}"
+    by_key.start("append", f"{select} WHERE n = 0", run_of(3))
+    by_key.load("delete", f"{select} WHERE n = 1", run_of(2), merge_key="val", hard_delete=True)
+    by_key.load("append", f"{select} WHERE n > 0", run_of(1))
+    assert texts(wh, by_key.name, type_) == {n: text for n, text in samples.texts.items() if n != 1}
 
 
 @pytest.mark.sampled

@@ -229,3 +229,20 @@ def test_a_new_column_does_not_wait_for_another_writers_select(t, wh, cut_in):
     cut_in("Run the SELECT", rival)
     t.load("append", [(1, "a")], shared=True, checks={"stages the SELECT": "id > 0"})
     assert t.rows("id, val, more") == [(1, "a", None), (2, "b", 5)]
+
+
+@pytest.mark.only("trino")
+def test_a_load_that_is_taken_for_dead_starts_again(t, wh, cut_in):
+    t.start("scd1", [(1, "A")], run_of(1))
+    cut_in("Write the changes", lambda: t.load("scd1", [(1, "A")], run_of(3)))
+    assert t.load("scd1", [(1, "B")], run_of(2))["stale_rows"] == 1
+    assert t.rows() == [(1, "A")]
+    assert Table(wh, "etl_craft_loads").rows("run_id, state") == [(f"day_{n}", "landed") for n in (1, 2, 3)]
+
+
+@pytest.mark.only("trino")
+def test_a_later_run_that_writes_no_row_is_not_missed(t, cut_in):
+    t.start("scd1", [(1, "A")], run_of(1))
+    cut_in("Compare with the table", lambda: t.load("scd1", [(1, "A")], run_of(3)))
+    assert t.load("scd1", [(1, "B")], run_of(2))["stale_rows"] == 1
+    assert t.rows() == [(1, "A")]

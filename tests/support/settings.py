@@ -67,6 +67,11 @@ CORE = {
         "test_drop_removes_what_this_run_created": (),
     },
     "test_feeds": {"test_scd1_deletes_hold_until_a_newer_row": (), "test_scd2_slots_late_rows_into_history": ()},
+    "test_ledger": {"test_a_load_is_recorded_with_its_counts": ("create", "scd2")},
+    "test_old_runs": {
+        "test_rewrite_history_undoes_a_delete_tasks_false_deletion": (),
+        "test_an_old_full_refresh_keeps_a_key_that_a_later_run_saw_unchanged": (),
+    },
     "test_merges": {
         "test_scd1_updates_in_place_and_stamps_only_what_it_writes": (),
         "test_scd2_keeps_every_version_in_order": (),

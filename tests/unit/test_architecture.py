@@ -105,7 +105,7 @@ def test_a_warehouse_must_say_how_it_is_protected():
         ({"preserves_target": True}, Route.COMPARE_FROM_A_STAGE, "preserve_target"),
         ({"compares_quicker_from_a_stage": True}, Route.COMPARE_FROM_A_STAGE, "quicker"),
         ({"nothing_to_compare": True, "is_feed": True}, Route.COMPARE_FROM_A_STAGE, "a feed"),
-        ({"nothing_to_compare": True, "preserves_target": True}, Route.FILL_DIRECTLY, "no rows to compare"),
+        ({"nothing_to_compare": True, "preserves_target": True}, Route.FILL_FROM_A_STAGE, "preserve_target"),
         ({"nothing_to_compare": True, "key_is_not_null": True}, Route.FILL_FROM_A_STAGE, "NULL key"),
         (
             {"nothing_to_compare": True, "why_not_insert_directly": "it has keys"},

@@ -66,7 +66,7 @@ def test_the_code_runs(section, monkeypatch, tmp_path):
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", json.dumps({"conn_type": "duckdb", "host": str(file)}))
     with duckdb.connect(file) as warehouse:
         warehouse.execute(SOURCES)
-    if section.endswith((": Delete", ": Adopting a table")):  # these start from the README's table
+    if section.endswith((": Delete", ": Adopting a table", ": Rights")):  # these start from the README's table
         run_python(BLOCK.search(PAGES[0].read_text())[2], monkeypatch, tmp_path)
     for language, code in SECTIONS[section]:
         if language == "python":

@@ -99,4 +99,11 @@ class MergeContext(MergeSource):
         record = sighting.record(
             past, self.action, undoing, erases=options.full_refresh, deletes_missing=options.delete_missing
         )
-        return self.inputs.noted_in(record)
+        return self.inputs.noted_in(record.with_details(blank=self._blank_columns()))
+
+    def _blank_columns(self) -> list[str]:
+        if not (self.options.preserve_target and self.others):
+            return []
+        nulls = ", ".join(f"COUNT(*) - COUNT({self.values.column(column, 's')})" for column in self.others)
+        [counts] = self.target.db.session.ask(f"SELECT {nulls} FROM {self.fit.relation()} AS s", "Look for NULLs")
+        return [column.name for column, count in zip(self.others, counts, strict=True) if count]

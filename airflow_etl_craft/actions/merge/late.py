@@ -9,7 +9,8 @@ from airflow_etl_craft.actions.merge.context import MergeContext
 from airflow_etl_craft.actions.order import mentions
 from airflow_etl_craft.actions.order.mentions import BORN, FIRST_AT, LAST_AT
 from airflow_etl_craft.actions.verdicts import DELETE_FLAG, HASH, VERDICT, Judged, Verdict, among, first_match
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW
+from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW, one_if
 
 # A column of the rows that have been judged again: when a later run deleted the key, if none has returned it since
 DELETED_AT = "_etl_deleted_at"
@@ -23,9 +24,10 @@ def for_a_late_load(comparison: Comparison) -> Comparison:
     facts = {
         "_etl_is_newer": merge.judge.is_newer or NO_ROW,
         "_etl_was_live": stored.is_not_deleted,
+        "_etl_may_fill_a_blank": _may_fill_a_blank(merge),
         "_etl_has_the_values": " AND ".join(comparison.same_values) or EVERY_ROW,
     }
-    carried = {name: f"CASE WHEN {condition} THEN 1 ELSE 0 END" for name, condition in facts.items()}
+    carried = {name: one_if(condition) for name, condition in facts.items()}
     comparison = replace(comparison, carried={**comparison.carried, BORN: stored.create_date, **carried})
     if merge.feed:
         return comparison
@@ -37,17 +39,41 @@ def judge_again(comparison: Comparison, judged: Judged) -> Judged:
     merge, judge = comparison.merge, comparison.merge.judge
     if not judged.counts.total():
         return judged
+    answers = judge.later.look_up(judged.relation, merge.fit.columns)
+    if _may_fill_a_blank(merge) != NO_ROW:
+        _refuse_to_guess_at_blanks(merge, answers)
     cases = _for_a_feed(merge) if merge.feed else _for_a_snapshot(merge)
     deleted_at = FIRST_AT
     if merge.feed:
         deleted_at = f"CASE WHEN {_IS_NEW} AND NOT ({merge.follows_deletion(LAST_AT)}) THEN {LAST_AT} END"
     kept = [merge.values.columns(merge.fit.columns), LOCATOR, HASH, *comparison.carried]
     kept += [DELETE_FLAG] * bool(merge.delete_when)
+    verdict = first_match(cases, f"s.{VERDICT}")
     return judge.keep(
         "Give way to later runs",
-        f"SELECT {', '.join(kept)}, {deleted_at} AS {DELETED_AT},\n  {first_match(cases, f's.{VERDICT}')} AS {VERDICT}\n"
-        f"FROM {judge.later.look_up(judged.relation, merge.fit.columns)} AS s",
+        f"SELECT {', '.join(kept)}, {deleted_at} AS {DELETED_AT},\n  {verdict} AS {VERDICT}\nFROM {answers} AS s",
     )
+
+
+def _may_fill_a_blank(merge: MergeContext) -> str:
+    """With preserve_target, a later run that returned a NULL would have kept this run's value."""
+    past, values = merge.judge.past, merge.values
+    if any(load.task_run_id == merge.target.job.run.id for load in past.rivals):  # it has had its say
+        return NO_ROW
+    blank = {name for load in past.later for name in load.details.blank}
+    pairs = ((values.column(c, "s"), values.column(c, "t"), c.type) for c in merge.others if c.name in blank)
+    return (
+        " OR ".join(f"{values.is_filled(new)} AND {values.differs(new, old, of)}" for new, old, of in pairs) or NO_ROW
+    )
+
+
+def _refuse_to_guess_at_blanks(merge: MergeContext, answers: str) -> None:
+    unsure = f"_etl_may_fill_a_blank = 1 AND {mentions.WAS_RETURNED} AND NOT ({mentions.WAS_ERASED})"
+    if keys := merge.key.sample(answers, unsure):
+        raise DefinitionError(
+            f"later runs have loaded some of these keys ({keys}), perhaps with a NULL that would have kept this run's "
+            "value, so preserve_target needs the runs in order. Pass allow_stale=True, and then clear the later runs."
+        )
 
 
 def _for_a_snapshot(merge: MergeContext) -> list[tuple[str | None, Verdict]]:

@@ -42,6 +42,7 @@ def choose_route(facts: Facts) -> tuple[Route, str]:
     reasons: list[tuple[bool, str]] = [
         (facts.is_staged, "the SELECT is staged already"),
         (facts.checks_need_a_stage, "checks read the rows first"),
+        (facts.preserves_target, "preserve_target needs whole rows"),
         (facts.may_lose_a_race, "after a lost race the SELECT need not run again"),
     ]
     # A feed's rows may be deletes or later versions, so they are judged even against nothing.
@@ -55,9 +56,8 @@ def choose_route(facts: Facts) -> tuple[Route, str]:
     else:
         staged, direct, situation = Route.COMPARE_FROM_A_STAGE, Route.COMPARE_DIRECTLY, "rows must be compared"
         reasons += [
-            # The direct comparison drops the values of unchanged rows, which these need if a key repeats.
+            # The direct comparison drops the values of unchanged rows, which a feed needs if a key repeats.
             (facts.is_feed, "a feed is ranked by whole rows"),
-            (facts.preserves_target, "preserve_target needs whole rows"),
             (facts.compares_quicker_from_a_stage, "this warehouse compares quicker from a stage"),
         ]
     if reason := next((reason for applies, reason in reasons if applies), None):

@@ -119,7 +119,8 @@ def _events(merge: MergeContext, judged: Judged) -> str:
         "CROSS JOIN (SELECT 0 AS _etl_is_end UNION ALL SELECT 1) AS e\n"
         f"WHERE _etl_is_end = 0 OR {t.valid_to} > {t.valid_from}"
     ) + "".join(
-        f"\nUNION ALL\nSELECT {only_keys}, NULL, NULL, {Verdict.NEIGHBOUR.sql}, 1, {FIRST_AT}, 'Y', NULL, NULL FROM {found} AS t"
+        f"\nUNION ALL\nSELECT {only_keys}, NULL, NULL, {Verdict.NEIGHBOUR.sql},\n"
+        f"  1, {FIRST_AT}, 'Y', NULL, NULL\nFROM {found} AS t"
         for found in _later_deletions(merge, judged)
     )
 

@@ -20,7 +20,7 @@ def slot_in(merge: MergeContext, dates: Dates) -> Plan:
     """Compare the source with the table as it stood on the date, and slot in what differs."""
     options, past = merge.options, merge.judge.past
     rewrites = dates.rewrites(options.rewrite_history)
-    is_a_rerun = dates.was_loaded_before and not rewrites
+    is_a_rerun = dates.is_a_rerun(options.rewrite_history)
     mode = Mode.ERASE if options.full_refresh and not is_a_rerun else Mode.REWRITE if rewrites else Mode.KEEP
     slot = Slot(
         judge=merge.judge,

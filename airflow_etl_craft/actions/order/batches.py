@@ -79,8 +79,9 @@ def _unrecorded(past: Past, known: set[str], names: list[str]) -> list[Batch]:
 def _refuse_if_renamed(past: Past, orphans: list[Batch]) -> None:
     for task_id in dict.fromkeys(batch.task_id for batch in orphans):
         if past.target.has_rows(past.target.written_by([b.task_run_id for b in orphans if b.task_id == task_id])):
+            task = f"task {task_id!r}" if task_id else "a task"
             raise DefinitionError(
-                f"this run's batch was added by {f'task {task_id!r}' if task_id else 'a task'}, which the DAG no longer "
-                f"has. If this is that task, pass renamed_from={task_id or '<its task id>'!r} to replace the batch. "
+                f"this run's batch was added by {task}, which the DAG no longer has. If this is that task, pass "
+                f"renamed_from={task_id or '<its task id>'!r} to replace the batch. "
                 "If it is a new one, pass renamed_from=False."
             )

@@ -54,6 +54,10 @@ class Dates:
         went_first = (load for load in self.beside if load.first_loaded < last.first_loaded)
         return not any(load.changed_rows and load.loaded_at > last.loaded_at for load in went_first)
 
+    def is_a_rerun(self, rewrite_history: bool) -> bool:
+        """Tell whether the date's history must stay as it is."""
+        return not rewrite_history and self.was_loaded_before
+
     def rewrites(self, rewrite_history: bool) -> bool:
         return rewrite_history and bool(self.earlier_loads or self.was_loaded_before)
 
@@ -61,24 +65,28 @@ class Dates:
 
     @property
     def has_started(self) -> str:
-        return f"{self.past.target.audit.valid_from} <= {self._spelled}"
+        return f"{self.past.target.audit.valid_from} <= {self.spelled}"
 
     @property
     def holds(self) -> str:
         ends = self.past.target.audit.valid_to
-        return f"{self.has_started} AND ({ends} IS NULL OR {ends} > {self._spelled})"
+        return f"{self.has_started} AND ({ends} IS NULL OR {ends} > {self.spelled})"
 
     @property
     def was_changed(self) -> str:
-        return f"{self._spelled} IN ({self.past.target.audit.valid_from}, {self.past.target.audit.valid_to})"
+        return f"{self.spelled} IN ({self.past.target.audit.valid_from}, {self.past.target.audit.valid_to})"
 
     @property
     def was_deleted(self) -> str:
-        return f"{self.past.target.audit.valid_to} = {self._spelled} AND {self.past.target.audit.delete_flag} = 'Y'"
+        return f"{self.past.target.audit.valid_to} = {self.spelled} AND {self.past.target.audit.delete_flag} = 'Y'"
 
     @property
-    def _spelled(self) -> str:
+    def spelled(self) -> str:
         return self.past.target.audit.moment(self.at, "valid_from")
+
+    def next_change(self, starts: str, ends: str) -> str:
+        """Spell when a version first starts or ends after the date."""
+        return f"CASE WHEN {starts} > {self.spelled} THEN {starts} WHEN {ends} > {self.spelled} THEN {ends} END"
 
     def is_misplaced(self, time: str) -> str:
         """Spell the condition for a change that an earlier run, given no effective_at, dated after this one's."""
@@ -102,8 +110,7 @@ class Dates:
     def _stamps(self) -> tuple[bool, datetime | None]:
         """Whether some version starts or ends at this date, and when one next does."""
         target, stamps = self.past.target, self.past.target.audit
-        at = self._spelled
-        change = f"CASE WHEN {stamps.valid_from} > {at} THEN {stamps.valid_from} WHEN {stamps.valid_to} > {at} THEN {stamps.valid_to} END"
+        change = self.next_change(stamps.valid_from, stamps.valid_to)
         [(here, following)] = target.db.catalog.glance(
             f"SELECT COUNT(CASE WHEN {self.was_changed} THEN 1 END), "
             f"{target.values.in_utc(f'MIN({change})', stamps.column('valid_from').type)} "

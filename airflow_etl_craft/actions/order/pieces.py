@@ -11,7 +11,7 @@ from enum import Enum, IntEnum, auto
 
 from airflow_etl_craft.actions.verdicts import VERDICT, Verdict, first_match
 from airflow_etl_craft.warehouses.base import Values
-from airflow_etl_craft.warehouses.base.writes import LOCATOR, NO_ROW, with_columns
+from airflow_etl_craft.warehouses.base.writes import LOCATOR, NO_ROW, one_if, with_columns
 
 ID = "_etl_id"  # numbers the keys
 SAYS = "_etl_says"
@@ -77,23 +77,21 @@ def _of(side: str, column: str) -> str:
     return f"MAX(CASE WHEN _etl_place = _etl_{side} THEN {column} END) {_PER_KEY}"
 
 
-def _one_if(condition: str) -> str:
-    return f"CASE WHEN {condition} THEN 1 ELSE 0 END"
-
-
 _SIDES_CONTENT = {
     # NULL if the key has no version from the date on
-    "_etl_middle": f"CASE {SAYS} WHEN {Says.VALUES} THEN _etl_said WHEN {Says.NOTHING} THEN {_of('left', '_etl_content')} END",
+    "_etl_middle": (
+        f"CASE {SAYS} WHEN {Says.VALUES} THEN _etl_said\n    WHEN {Says.NOTHING} THEN {_of('left', '_etl_content')} END"
+    ),
     "_etl_left_content": _of("left", "_etl_content"),
     "_etl_right_content": _of("right", "_etl_content"),
     "_etl_right_to": _of("right", "_etl_to"),
     "_etl_right_flag": _of("right", "_etl_flag"),
 }
 _JOINS = {
-    "_etl_joins_left": _one_if("_etl_middle = _etl_left_content"),
-    "_etl_joins_right": _one_if("_etl_middle = _etl_right_content"),
-    "_etl_is_left": _one_if("_etl_place = _etl_left"),
-    "_etl_is_right": _one_if("_etl_place = _etl_right"),
+    "_etl_joins_left": one_if("_etl_middle = _etl_left_content"),
+    "_etl_joins_right": one_if("_etl_middle = _etl_right_content"),
+    "_etl_is_left": one_if("_etl_place = _etl_left"),
+    "_etl_is_right": one_if("_etl_place = _etl_right"),
 }
 _MIDDLES_END = {
     "_etl_middle_to": "CASE WHEN _etl_joins_right = 1 THEN _etl_right_to ELSE _etl_until END",
@@ -108,7 +106,7 @@ def _roles(mode: Mode) -> dict[str, str]:
     dropped = {Mode.KEEP: NO_ROW, Mode.REWRITE: "_etl_from = _etl_at", Mode.ERASE: "_etl_from <= _etl_at"}[mode]
     absorbed = "_etl_joins_left = 1 AND _etl_joins_right = 1"
     removed = f"_etl_is_left = 0 AND CASE WHEN _etl_is_right = 1 THEN {absorbed} ELSE {dropped} END"
-    return {"_etl_removed": _one_if(removed), "_etl_is_first": _one_if("COALESCE(_etl_place, 1) = 1")}
+    return {"_etl_removed": one_if(removed), "_etl_is_first": one_if("COALESCE(_etl_place, 1) = 1")}
 
 
 # The ledger tells by the earliest create_date which loads can have seen a key, so that must outlive its row.
@@ -125,7 +123,9 @@ _INTERVALS = {
         f"CASE WHEN {_IS_THE_MIDDLE} THEN _etl_at WHEN {_IS_THE_LEFT} THEN _etl_from\n"
         "    WHEN _etl_is_right = 1 THEN _etl_until ELSE _etl_from END"
     ),
-    "_etl_new_to": f"CASE WHEN {_ENDS_AS_THE_MIDDLE} THEN _etl_middle_to WHEN {_IS_THE_LEFT} THEN _etl_at ELSE _etl_to END",
+    "_etl_new_to": (
+        f"CASE WHEN {_ENDS_AS_THE_MIDDLE} THEN _etl_middle_to\n    WHEN {_IS_THE_LEFT} THEN _etl_at ELSE _etl_to END"
+    ),
     "_etl_new_flag": (
         f"CASE WHEN {_ENDS_AS_THE_MIDDLE} THEN _etl_middle_flag\n"
         f"    WHEN {_IS_THE_LEFT} THEN CASE WHEN _etl_middle IS NULL THEN 'Y' ELSE 'N' END ELSE _etl_flag END"

@@ -39,8 +39,7 @@ def _reads_the_table(job: Job, task: Downstream) -> bool | None:
         return task.names_this_table
     ledger, spell = job.ledger_of(task.loads), job.ledger.spell
     of_the_task = f"dag_id = {spell(job.run.dag_id)} AND task_id = {spell(task.task_id)}"
-    last = {"place": "ROW_NUMBER() OVER (ORDER BY loaded_at DESC)"}
-    loads = [] if ledger.missing_tables() else ledger.read(of_the_task, last, "place = 1")
+    loads = [] if ledger.missing_tables() else ledger.read(of_the_task, last_of_each="task_id")
     return str(job.table) in loads[0].details.stages if loads else task.names_this_table
 
 

@@ -12,7 +12,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.ledger.book import IS_SETTLED, among
 from airflow_etl_craft.ledger.entry import Details, Entry, Mark, Mentions
 from airflow_etl_craft.publishing.plan import Record
 from airflow_etl_craft.publishing.scratch import Kept, Scratch
@@ -120,15 +119,10 @@ def _can_be_followed(past: Past, entry: Entry, details: Details) -> bool:
 
 def _changes_since(past: Past, last: Entry, leavers: str) -> str:
     """A key's marks alternate, so their sum shows whether it was absent from the chain's last load."""
-    values, ledger = past.target.values, past.target.job.ledger
-    members = (
-        f"SELECT load_id FROM {values.table(ledger.loads.name)} "
-        f"WHERE {ledger.of_the_table} AND {among('chain', [last.chain or 0])} AND {IS_SETTLED}"
-    )
+    marks = past.target.job.ledger.marks_of([last.chain or 0])
     both = (
         f"SELECT {_DIGEST}, 1 AS _etl_step FROM ({leavers}) AS s\nUNION ALL\n"
-        f"SELECT key_digest, CASE mark WHEN {Mark.LEFT} THEN -1 ELSE 1 END\n"
-        f"FROM {values.table(ledger.keys.name)} WHERE load_id IN ({members})"
+        f"SELECT key_digest, CASE mark WHEN {Mark.LEFT} THEN -1 ELSE 1 END FROM {marks} AS m"
     )
     return (
         f"SELECT {_DIGEST}, CASE WHEN SUM(_etl_step) > 0 THEN {Mark.LEFT} ELSE {Mark.BACK} END AS _etl_mark\n"

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 from airflow_etl_craft.actions.judge import Judge
 from airflow_etl_craft.actions.order import mentions
@@ -13,13 +12,20 @@ from airflow_etl_craft.actions.order.dates import Dates
 from airflow_etl_craft.actions.order.mentions import BORN, FIRST_AT, Mentioned
 from airflow_etl_craft.actions.order.pieces import ID, SAYS, Mode, Next, Says, lay_out
 from airflow_etl_craft.actions.verdicts import HASH, VERDICT, Judged, Verdict, among, first_match
+from airflow_etl_craft.audit import ADOPTED
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.schema import Column
 from airflow_etl_craft.tables.keys import Key
 from airflow_etl_craft.warehouses.base.hashing import row_hash
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW, Changes, Rows, with_columns
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW, Changes, Rows, one_if, with_columns
 
 _NUMBERS_ITSELF = re.compile("identity|auto_increment|nextval|uuid", re.IGNORECASE)
+_INTERVAL = {
+    "valid_from": "s._etl_new_from",
+    "valid_to": "s._etl_new_to",
+    "delete_flag": "s._etl_new_flag",
+    "active_flag": "CASE WHEN s._etl_new_to IS NULL THEN 'Y' ELSE 'N' END",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +79,8 @@ class Slot:
         placed = self._place(said.name, versions)
         rows = (
             f"(SELECT s.{ID}, s.{SAYS}, s.{HASH} AS _etl_said, s._etl_at, s._etl_until, s._etl_next, v.{LOCATOR},\n"
-            "  v._etl_place, v._etl_from, v._etl_to, v._etl_flag, v._etl_created, v._etl_content, v._etl_foreign\n"
+            f"  v.{HASH} AS _etl_content,\n"
+            "  v._etl_place, v._etl_from, v._etl_to, v._etl_flag, v._etl_created, v._etl_foreign\n"
             f"FROM {placed.relation} AS s LEFT JOIN {versions} AS v ON v.{ID} = s.{ID}\nWHERE {among(Verdict.CHANGED)})"
         )
         laid_out = judge.keep("Lay out each key's history", lay_out(judge.target.values, rows, self.mode))
@@ -88,89 +95,80 @@ class Slot:
         values, t = self.judge.target.values, self.judge.target.audit.of("t")
         in_order = f"{t.valid_from}, {t.valid_to} IS NULL, {t.valid_to}, {t.create_date}"
         content = t.spell("hash_key") if self.hashed is None else row_hash(values, self.hashed, "t")
+        # Another tool's history ends a vanished key without a flag, so no load has recorded missing it.
+        ended_before_us = f"{t.pipeline_id} = {values.literal(ADOPTED)} AND {t.valid_to} IS NOT NULL"
         return (
-            f"SELECT {values.columns(self.columns, 't')}, t.{LOCATOR}, s.{ID}, {content} AS _etl_content,\n"
+            f"SELECT {values.columns(self.columns, 't')}, t.{LOCATOR}, s.{ID}, {content} AS {HASH},\n"
             f"  ROW_NUMBER() OVER (PARTITION BY s.{ID} ORDER BY {in_order}) AS _etl_place,\n"
             f"  {t.valid_from} AS _etl_from, {t.valid_to} AS _etl_to, {t.create_date} AS _etl_created,\n"
             f"  CASE WHEN {t.delete_flag} = 'Y' THEN 'Y' ELSE 'N' END AS _etl_flag,\n"
-            f"  CASE WHEN {self.judge.is_another_writers or NO_ROW} THEN 1 ELSE 0 END AS _etl_foreign\n"
+            f"  CASE WHEN NOT ({ended_before_us}) THEN {t.create_date} END AS {BORN},\n"
+            f"  {one_if(self.judge.is_another_writers or NO_ROW)} AS _etl_foreign\n"
             f"FROM {said} AS s\nJOIN {self.stored(EVERY_ROW)} AS t ON {self.key.match('t', 's')}"
         )
 
-    def _place(self, said: str, versions: str) -> Judged:
-        """Find from when until when the date's word holds for each key."""
-        judge, dates, values = self.judge, self.dates, self.judge.target.values
-        at = self._moment(dates.at)
-        misplaced = f"CASE WHEN {dates.is_misplaced('_etl_to')} THEN _etl_to WHEN {dates.is_misplaced('_etl_from')} THEN _etl_from END"
+    def _with_what_surrounds_them(self, said: str, versions: str) -> str:
+        """Add when each key was born, when the date takes effect for it, and when its stored versions next change."""
+        dates, values = self.dates, self.judge.target.values
+        misplaced = " ".join(f"WHEN {dates.is_misplaced(time)} THEN {time}" for time in ("_etl_to", "_etl_from"))
         around = (
-            f"SELECT {ID}, MIN(_etl_created) AS {BORN}, MAX({misplaced}) AS _etl_misplaced,\n"
-            f"  MIN(CASE WHEN _etl_from > {at} THEN _etl_from WHEN _etl_to > {at} THEN _etl_to END) AS _etl_change\n"
-            f"FROM {versions} AS v GROUP BY {ID}"
+            f"SELECT {ID}, MIN({BORN}) AS {BORN}, MAX(CASE {misplaced} END) AS _etl_misplaced,\n"
+            f"  MIN({dates.next_change('_etl_from', '_etl_to')}) AS _etl_change\nFROM {versions} AS v GROUP BY {ID}"
         )
-        keys = (
-            f"(SELECT s.*, v.{BORN}, {values.later(at, 'v._etl_misplaced')} AS _etl_at,\n"
+        return (
+            f"(SELECT s.*, v.{BORN}, {values.later(dates.spelled, 'v._etl_misplaced')} AS _etl_at,\n"
             "  CASE WHEN v._etl_misplaced IS NULL THEN v._etl_change END AS _etl_change\n"
             f"FROM {said} AS s LEFT JOIN ({around}) AS v ON v.{ID} = s.{ID})"
         )
-        later = Mentioned(judge.past, judge.scratch, dates.later)
+
+    def _place(self, said: str, versions: str) -> Judged:
+        """Find until when the date's word holds for each key."""
+        judge, later = self.judge, Mentioned(self.judge.past, self.judge.scratch, self.dates.later)
         by_the_ledger = f"{mentions.IS_MENTIONED} AND (_etl_change IS NULL OR {FIRST_AT} <= _etl_change)"
         until = f"CASE WHEN {by_the_ledger} THEN {FIRST_AT} ELSE _etl_change END"
-        unknown_from = None if judge.allow_stale else dates.unknown_from(later)
-        cases = [
-            (f"{mentions.WAS_ERASED} OR {until} <= _etl_at", Verdict.STALE),
-            (
-                f"NOT COALESCE({until} <= {self._moment(unknown_from)}, FALSE)" if unknown_from else None,
-                Verdict.UNDECIDED,
-            ),
-        ]
+        cases: list[tuple[str | None, Verdict]] = [(f"{mentions.WAS_ERASED} OR {until} <= _etl_at", Verdict.STALE)]
+        if not judge.allow_stale and (unknown_from := self.dates.unknown_from(later)):
+            is_known = f"{until} <= {judge.target.audit.moment(unknown_from, 'valid_from')}"
+            cases.append((f"NOT COALESCE({is_known}, FALSE)", Verdict.UNDECIDED))
         return judge.keep(
             "Find each key's next mention",
             f"SELECT {ID}, {SAYS}, {HASH}, _etl_at, {until} AS _etl_until,\n"
-            f"  CASE WHEN NOT ({by_the_ledger}) THEN {Next.CHANGED} WHEN {mentions.WAS_RETURNED_FIRST} THEN {Next.RETURNED}\n"
-            f"    ELSE {Next.GONE} END AS _etl_next,\n  {first_match(cases, Verdict.CHANGED)} AS {VERDICT}\n"
-            f"FROM {later.look_up(keys, self.columns)} AS s",
+            f"  CASE WHEN NOT ({by_the_ledger}) THEN {Next.CHANGED}\n"
+            f"    WHEN {mentions.WAS_RETURNED_FIRST} THEN {Next.RETURNED} ELSE {Next.GONE} END AS _etl_next,\n"
+            f"  {first_match(cases, Verdict.CHANGED)} AS {VERDICT}\n"
+            f"FROM {later.look_up(self._with_what_surrounds_them(said, versions), self.columns)} AS s",
             locates=False,
         )
 
-    def _moment(self, time: datetime) -> str:
-        return self.judge.target.audit.moment(time, "valid_from")
-
     def _writes(self, laid_out: Judged, said: str, versions: str) -> Changes:
-        target = self.judge.target
-        interval = {
-            "valid_from": "s._etl_new_from",
-            "valid_to": "s._etl_new_to",
-            "delete_flag": "s._etl_new_flag",
-            "active_flag": "CASE WHEN s._etl_new_to IS NULL THEN 'Y' ELSE 'N' END",
-        }
-        born = {target.table["create_date"].name: "s._etl_new_created"}
-        own = {c.name: target.values.column(c, "s") for c in self.columns if not c.computed}
-        outside_the_key = {name: value for name, value in own.items() if name not in {c.name for c in self.key.columns}}
-        stamps = {new: target.stamps(new=new, hash_key=f"s.{HASH}", **interval) for new in (False, True)}
+        target, values = self.judge.target, self.judge.target.values
+        inserted = target.stamps(new=True, hash_key=f"s.{HASH}", **_INTERVAL)
+        moved = target.stamps(new=False, **_INTERVAL) | {target.table["create_date"].name: "s._etl_new_created"}
+        written = [column for column in self.columns if not column.computed]
 
-        def rows(step: str, verdict: Verdict, values: dict[str, str], source: str, hash_: str, on: str = "") -> Rows:
+        def spelled(columns: Iterable[Column]) -> dict[str, str]:
+            return {column.name: values.column(column, "s") for column in columns}
+
+        def taking_values(step: str, verdict: Verdict, assigned: dict[str, str]) -> Rows:
+            source, on = (versions, " AND v._etl_place = s._etl_place") if verdict is Verdict.REMAINDER else (said, "")
             joined = (
-                f"(SELECT s.*, {target.values.columns(self.columns, 'v')}, v.{hash_} AS {HASH}\n"
+                f"(SELECT s.*, {values.columns(self.columns, 'v')}, v.{HASH}\n"
                 f"FROM {laid_out.relation} AS s JOIN {source} AS v ON v.{ID} = s.{ID}{on}\nWHERE {among(verdict)})"
             )
-            return replace(laid_out.rows(step, values, verdict), relation=joined)
+            return replace(laid_out.rows(step, assigned, verdict), relation=joined)
 
-        copied = {c.name: own[c.name] for c in self.columns if c.name in own and not self._is_numbered(c)}
-        moved = target.stamps(new=False, **interval) | born
-        same_version = " AND v._etl_place = s._etl_place"
+        # The earlier of two equal versions gives the columns that are not compared.
+        earlier = spelled(column for column in written if column not in self.key.columns) | moved
+        copied = spelled(column for column in written if not self._is_numbered(column))
         return Changes(
             deletes=(laid_out.rows("Remove versions", {}, Verdict.REMOVED),),
             updates=(
                 laid_out.rows("Move neighbouring intervals", moved, Verdict.NEIGHBOUR, Verdict.DELETED),
-                rows(
-                    "Start equal versions earlier", Verdict.CHANGED, outside_the_key | stamps[False] | born, said, HASH
-                ),
+                taking_values("Start equal versions earlier", Verdict.CHANGED, earlier),
             ),
             inserts=(
-                rows("Insert new versions", Verdict.NEW, own | stamps[True], said, HASH),
-                rows(
-                    "Resume versions", Verdict.REMAINDER, copied | stamps[True], versions, "_etl_content", same_version
-                ),
+                taking_values("Insert new versions", Verdict.NEW, spelled(written) | inserted),
+                taking_values("Resume versions", Verdict.REMAINDER, copied | inserted),
             ),
         )
 

@@ -17,7 +17,8 @@ from airflow_etl_craft.tables.pipeline import Build
 from airflow_etl_craft.tables.unrecorded import was_built_by_a_later_run
 from airflow_etl_craft.warehouses.base.names import digest
 
-_IS_A_BUILD = f"action IN ('{ActionName.CREATE_TABLE}', '{ActionName.OVERWRITE_TABLE}') AND state <> '{State.UNDONE}'"
+_IS_A_BUILD = f"action IN ('{ActionName.CREATE_TABLE}', '{ActionName.OVERWRITE_TABLE}')"
+_LEFT_NO_ROWS = (State.IDLE, State.UNDONE)
 
 
 @dataclass(frozen=True)
@@ -28,37 +29,39 @@ class Stage:
 
     @classmethod
     def look_at(cls, job: Job, build: Build) -> Stage:
-        run, spell = job.run, job.ledger.spell
-        newest = {"place": "ROW_NUMBER() OVER (PARTITION BY writer, state ORDER BY loaded_at DESC)"}
-        of_this_run = f"dag_id = {spell(run.dag_id)} AND run_id = {spell(run.run_id)}"
-        builds = _builds(
-            job, build, _IS_A_BUILD, newest, of_this_run if build.by_partition else f"place = 1 OR {of_this_run}"
-        )
-        own = {load.writer: load for load in builds if (load.dag_id, load.run_id) == (run.dag_id, run.run_id)}
-        current = {load.writer: load for load in builds if load.state != State.IDLE and (not own or load.writer in own)}
-        stage = cls(job, build, current)
-        for writer, load in current.items():
-            if own and load.details.recipe != own[writer].details.recipe:
-                raise stage._refusal(load.run_id, was_left_alone=own[writer].state == State.IDLE)
-            # This run's build may have been skipped, as by a branch. Then the table must not be from its future.
-            if (
-                not (own or job.db.session.control.dry_run)
-                and load.dag_id == run.dag_id
-                and load.run_time > run.data_time
-            ):
-                raise stage._refusal(load.run_id)
-        if not (builds or build.by_partition) and (run_id := was_built_by_a_later_run(job, build.table)):
-            raise stage._refusal(run_id)
+        """Refuse a stage that holds another run's rows, unless they are what this run's would be."""
+        builds = _own_and_last_builds(job, build)
+        own = {load.writer: load for load in builds if load.is_of_the_run(job.run)}
+        current = {load.writer: load for load in builds if load.state not in _LEFT_NO_ROWS}
+        stage = cls(job, build, {writer: load for writer, load in current.items() if writer in own or not own})
+        if not own:
+            stage._refuse_if_from_the_future()
+        for writer in own.keys() & current.keys():
+            if current[writer].details.recipe != own[writer].details.recipe:
+                raise stage._refusal(current[writer].run_id, was_left_alone=own[writer].state == State.IDLE)
         return stage
 
+    def _refuse_if_from_the_future(self) -> None:
+        """This run has not built it, as when a branch skips the task. Then an earlier run's rows will do."""
+        job, run = self.job, self.job.run
+        if self.build.by_partition or job.db.session.control.dry_run:
+            return
+        for load in self.expected.values():
+            if load.dag_id == run.dag_id and load.run_time > run.data_time:
+                raise self._refusal(load.run_id)
+        if not self.expected and (run_id := was_built_by_a_later_run(job, self.build.table)):
+            raise self._refusal(run_id)
+
     def refuse_if_rebuilt(self) -> None:
+        ledger = self.job.ledger_of(self.build.table)
         since = min((load.loaded_at for load in self.expected.values()), default=None)
-        newer = f"{_IS_A_BUILD} AND loaded_at > {self.job.ledger.spell(since)}" if since else _IS_A_BUILD
-        for load in _builds(self.job, self.build, f"{newer} AND state <> '{State.IDLE}'"):
-            seen = self.expected.get(load.writer)
-            if not self.expected or (
-                seen and load.loaded_at > seen.loaded_at and load.details.recipe != seen.details.recipe
-            ):
+        newer = f"{_IS_A_BUILD} AND loaded_at > {ledger.spell(since)}" if since else _IS_A_BUILD
+        for load in ledger.read(newer) if since or not ledger.missing_tables() else ():
+            if seen := self.expected.get(load.writer):
+                differs = load.loaded_at > seen.loaded_at and load.details.recipe != seen.details.recipe
+                if differs and load.state != State.IDLE:
+                    raise self._refusal(load.run_id)
+            elif not self.expected and load.state not in _LEFT_NO_ROWS:
                 raise self._refusal(load.run_id)
 
     def _refusal(self, run_id: str, *, was_left_alone: bool = False) -> DefinitionError:
@@ -70,11 +73,12 @@ class Stage:
         )
 
 
-def _builds(
-    job: Job, build: Build, where: str, also: Mapping[str, str] | None = None, then: str = "1 = 1"
-) -> list[Entry]:
+def _own_and_last_builds(job: Job, build: Build) -> list[Entry]:
     ledger = job.ledger_of(build.table)
-    return [] if ledger.missing_tables() else ledger.read(where, also, then)
+    if ledger.missing_tables():
+        return []
+    wanted = f"dag_id = {ledger.spell(job.run.dag_id)} AND run_id = {ledger.spell(job.run.run_id)}"
+    return ledger.read(_IS_A_BUILD, last_of_each=None if build.by_partition else "writer, state", besides=wanted)
 
 
 @dataclass(frozen=True)
@@ -105,8 +109,8 @@ class Inputs:
     def noted_in(self, record: Record) -> Record:
         """Add them to a load's record, with the check that no stage has changed by the time the SELECT has run."""
         stages = [str(stage.build.table) for stage in self.stages]
-        details = replace(record.entry.details, recipe=self.recipe, stages=stages, origins=self.origins)
-        return replace(record, entry=replace(record.entry, details=details), check=self._refuse_if_rebuilt)
+        noted = record.with_details(recipe=self.recipe, stages=stages, origins=self.origins)
+        return replace(noted, check=self._refuse_if_rebuilt)
 
     def _refuse_if_rebuilt(self) -> None:
         for stage in self.stages:

@@ -110,3 +110,8 @@ def with_columns(relation: str, more: Mapping[str, str]) -> str:
     """Spell a relation with more columns, each worked out from its own row."""
     added = "".join(f",\n  {value} AS {name}" for name, value in more.items())
     return f"(SELECT s.*{added}\nFROM {relation} AS s)" if more else relation
+
+
+def one_if(condition: str) -> str:
+    """Spell a condition as a number, which every warehouse can store and which is never NULL."""
+    return f"CASE WHEN {condition} THEN 1 ELSE 0 END"

@@ -78,7 +78,12 @@ class MySQLCatalog(Catalog):
         # MySQL gives some date columns a zero default, and would then refuse its own default.
         with self._in_mode(m for m in self.server.sql_mode.split(",") if not re.match("NO_ZERO|TRADITIONAL", m)):
             self.session.ask(statement, "Read the SELECT's columns", select)
-        return [Column(column.name, column.type) for column in self._columns(SHAPE_TABLE) if column.name != SCRATCH_KEY]
+        if columns := [Column(c.name, c.type) for c in self._columns(SHAPE_TABLE) if c.name != SCRATCH_KEY]:
+            return columns
+        raise DefinitionError(
+            "the server hides the columns of this user's temporary tables. "
+            f"Grant it SELECT ON {self.values.quote(self.default_schema or target.schema)}.*"
+        )
 
     def _use_database_of(self, table: TableName) -> None:
         """Temporary tables need a database, and the connection names none."""
