@@ -26,6 +26,7 @@ class Case:
     earlier_versions: int = 0  # loads that change every row, before the one that is timed
     expensive: bool = False
     repeated_keys: bool = False
+    leavers: bool = False  # whether day 2 lacks a tenth of the keys, which stay in the table
     arguments: dict = field(default_factory=dict)  # for our operators
 
     def rows(self, warehouse, scale):
@@ -78,6 +79,8 @@ class Case:
             columns = ", ".join(f"{sql} AS {name}" for name, sql in self.expressions(warehouse, changed).items())
             return f"SELECT {columns} FROM {numbers}"
 
+        if self.leavers and number == 2:
+            return f"{select(changed)} WHERE i % 10 <> 7 OR i > {rows}"
         return select(changed) + (f" UNION ALL {select(-5)} WHERE i % 10 = 0" if self.repeated_keys else "")
 
     def select(self, source, *, deduplicated=True):
@@ -96,6 +99,7 @@ SHAPES = [
     Case("50% changed", percent_changed=50),
     Case("100% changed", percent_changed=100),
     Case("text edited in a quarter", percent_changed=25, changes_text=True),
+    Case("a tenth have left", leavers=True),
     Case("100 columns", size=0.04, extra_columns=90),
     Case("three-part text key", key=("region", "shop", "code")),
     Case("five versions a key", size=0.1, earlier_versions=4),

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
 from airflow.sdk import DAG
@@ -32,8 +33,11 @@ def merges(site, options, cases):
     for case in cases:
         days = {f"day{n}": day for n, day in enumerate(range(1 - case.earlier_versions, 3))}
         rows = case.rows(site.name, options.scale)
-        site.fill({name: case.day(site.name, rows, day) for name, day in days.items()})
-        expected = site.fingerprint(case.select(f"src.{[*days][-1]}"), case.columns)
+        sources = {name: case.day(site.name, rows, day) for name, day in days.items()}
+        if case.leavers:
+            sources["every_key"] = replace(case, leavers=False).day(site.name, rows, 2)
+        site.fill(sources)
+        expected = site.fingerprint(case.select(f"src.{[*sources][-1]}"), case.columns)
         for merge in options.merges:
             if (merge, "preserve_target" in case.arguments) == ("scd2", True) or (
                 merge == "scd1" and case.earlier_versions

@@ -80,9 +80,8 @@ def test_a_dry_run_counts_what_slotting_would_write(t):
 def test_a_key_that_another_tool_ended_was_not_seen_by_later_loads(t, wh):
     wh.create_schema()
     rows = [(1, "stays", day(1), None), (2, "vanished", day(1), day(2))]
-    wh.sql(
-        f"CREATE TABLE {t.name} AS {wh.select(rows, id='integer', val='text', valid_from='instant', valid_to='instant')}"
-    )
+    history = wh.select(rows, id="integer", val="text", valid_from="instant", valid_to="instant")
+    wh.sql(f"CREATE TABLE {t.name} AS {history}")
     t.adopt("scd2", "--merge-key", "id")
     dated(t, 5, [(1, "stays")])
     dated(t, 4, [(1, "stays"), (2, "back")])
