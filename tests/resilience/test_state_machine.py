@@ -38,8 +38,8 @@ class Loads:
 
     def task(self, step):
         arguments = {**step.options, "shared": self.sharing[step.writer], "dry_run": step.dry_run}
-        if "effective_at" in arguments:
-            arguments["effective_at"] = day(arguments["effective_at"])
+        if self.walk.kind == "scd2 feed" and step.deletes and not arguments["hard_delete"]:
+            arguments["effective_at"] = day(step.day)
         if "delete_missing" in arguments:
             arguments["max_missing"] = 1
         if step.checked:
@@ -50,13 +50,13 @@ class Loads:
         return self.t.task(action, self.select(step.rows, step.writer), **arguments)
 
     def take(self, step):
-        expected, size = self.walk.take(step)
+        expected, selected, size = self.walk.take(step)
         if step.fails:
             with pytest.raises(DataError, match="checks failed"):
                 run_of(step.day).execute(self.task(step))
         else:
             result = run_of(step.day).execute(self.task(step))
-            assert (counts(result), result["source_rows"], result["target_rows"]) == (expected, len(step.rows), size)
+            assert (counts(result), result["source_rows"], result["target_rows"]) == (expected, selected, size)
         modelled = [self.columns(writer, row) for writer, model in enumerate(self.walk.models) for row in model.rows]
         names = ", ".join(modelled[0]) if modelled else "id"
         assert self.t.rows(names) == ordered(tuple(row.values()) for row in modelled), names

@@ -4,18 +4,22 @@ from dataclasses import dataclass, replace
 
 from tests.resilience.model import GONE, MODELS
 
-KEYS, DAYS, VALUES = range(3), range(1, 7), ("a", "b", GONE, None)
+KEYS, VALUES = range(3), ("a", "b", GONE, None)
 DRAWS_FOR_A_STEP = 60
+# Dates are drawn from a window that moves on, or the runs of its last day would soon make every other step stale.
+DAYS_IN_VIEW, STEPS_A_DAY = 6, 4
 
-EVERY_KIND = {"inserted", "deleted", "retry", "dry run", "failed check", "hard delete"}
-EVERY_MERGE = EVERY_KIND | {"updated", "unchanged", "duplicate", "old rerun", "refresh", "soft delete", "stale delete"}
+EVERY_KIND = {"inserted", "deleted", "stale", "retry", "changed retry", "old rerun", "dry run", "failed check"}
+EVERY_KIND |= {"hard delete", "stale delete", "a later run overruled", "a later delete is remembered"}
+EVERY_MERGE = EVERY_KIND | {"updated", "unchanged", "duplicate", "refresh", "soft delete"}
+EVERY_SNAPSHOT = EVERY_MERGE | {"a deleted key returns", "a later run saw it unchanged", "a refresh keeps later rows"}
 EVERY_FEED = EVERY_MERGE | {"a deleted row again", "a row before a deletion", "a row after a deletion"}
 OUTCOMES = {
-    "overwrite": EVERY_KIND | {"old rerun"},
-    "append": EVERY_KIND | {"old rerun", "refresh"},
-    "scd1": EVERY_MERGE | {"stale", "a later run overruled", "a deleted key returns"},
-    "scd2": EVERY_MERGE | {"stale", "a later run overruled", "a deleted key returns"},
-    "scd1 feed": EVERY_FEED | {"stale"},
+    "overwrite": EVERY_KIND | {"gives way", "an old run of the newest SELECT"},
+    "append": EVERY_KIND | {"gives way", "refresh", "a refresh keeps later rows"},
+    "scd1": EVERY_SNAPSHOT | {"a late row is written flagged", "a flagged row gets other values"},
+    "scd2": EVERY_SNAPSHOT,
+    "scd1 feed": EVERY_FEED,
     "scd2 feed": EVERY_FEED | {"a late row", "a deleted row corrected", "a feed's delete before a deletion"},
 }
 AROUND_A_DELETION = {"a row before a deletion", "a row after a deletion", "a feed's delete before a deletion"}
@@ -33,18 +37,18 @@ class Step:
     deletes: bool = False
     dry_run: bool = False
     checked: bool = False  # that val is not NULL
-    repeats: str | None = None  # "retry" or "old rerun"
+    repeats: str | None = None  # "retry", "changed retry" or "old rerun"
 
     @property
     def fails(self):
         return self.checked and any(val is None for _, val, _ in self.rows)
 
 
-def _progress_to_a_deletion(model):
+def _progress_to_a_deletion(model, days):
     """Say how near a feed is to having a task's deletion with free days on both sides. By chance that is rare."""
-    if any(row.deleted_by_task and row.sequence + 1 < (row.ends or row.day) < DAYS[-1] for row in model.rows):
+    if any(row.deleted_by_task and max(row.sequence + 1, days[0]) < row.ends < days[-1] for row in model.rows):
         return 2
-    return int(any(row.sequence + 2 < DAYS[-1] for row in model.live()))
+    return int(any(row.sequence + 2 < days[-1] for row in model.live()))
 
 
 class Walk:
@@ -55,6 +59,11 @@ class Walk:
         self.action, self.is_feed = kind.split()[0], kind.endswith("feed")
         self.models = [MODELS[kind](self.action) for _ in range(writers)]
         self.steps, self.seen = [], set()
+
+    @property
+    def days(self):
+        first = 1 + len(self.steps) // STEPS_A_DAY
+        return range(first, first + DAYS_IN_VIEW)
 
     def next_step(self, wanted):
         """Draw steps until one would show a wanted outcome. If none does, take the one that prepares best."""
@@ -67,18 +76,18 @@ class Walk:
             if outcomes & unseen:
                 return step
             prepares = unseen & AROUND_A_DELETION and not step.dry_run
-            drawn.append((_progress_to_a_deletion(model) if prepares else 0, step))
+            drawn.append((_progress_to_a_deletion(model, self.days) if prepares else 0, step))
         return max(drawn, key=lambda pair: pair[0])[1]
 
     def take(self, step):
-        """Apply a step to the model. Return its counts, and how many rows it reports in the table."""
+        """Apply a step to the model. Return its counts, and how many rows it reports in the source and in the table."""
         model, counts, outcomes = self._try(step)
         size = len(model.rows) + self._others_rows(step)
         if not step.dry_run:
             self.models[step.writer] = model
         self.steps.append(step)
         self.seen |= outcomes
-        return counts, size
+        return counts, None if counts is None or "gives way" in model.situations else len(step.rows), size
 
     def _others_rows(self, step):
         return sum(len(model.rows) for writer, model in enumerate(self.models) if writer != step.writer)
@@ -89,7 +98,7 @@ class Walk:
         if step.fails:
             return before, None, {"failed check"} if before.rows else set()
         model = MODELS[self.kind](self.action)
-        model.rows = [replace(row) for row in before.rows]
+        model.rows, model.loads = [replace(row) for row in before.rows], list(before.loads)
         if step.deletes:
             counts = model.delete({row[0] for row in step.rows}, step.day, **step.options)
             names = {
@@ -105,8 +114,10 @@ class Walk:
         writes = model.rows != before.rows
         if step.dry_run:
             return model, counts, {"dry run"} if writes and before.rows else set()
-        if counts and step.repeats == "retry":
-            outcomes.add("retry")
+        if not writes:
+            outcomes.discard("a later run overruled")
+        if counts and step.repeats in ("retry", "changed retry"):
+            outcomes.add(step.repeats)
         if counts and step.repeats == "old rerun" and any(row.day > step.day for row in before.rows):
             outcomes.add("old rerun")
         if writes and before.rows and self._others_rows(step):
@@ -114,30 +125,62 @@ class Walk:
         return model, counts, outcomes
 
     def _draw(self):
-        kind = self.rng.choices(["load", "delete", "retry", "old rerun"], [11, 5, 2, 2])[0] if self.steps else "load"
+        while not self._has_a_meaning(step := self._draw_any()):
+            pass
+        return step
+
+    def _has_a_meaning(self, step):
+        """Leave out the steps whose outcome the docs do not fix, or that test_late_deletes.py has to itself."""
+        options, model = step.options, self.models[step.writer]
+        if all(load.day <= step.day for load in model.loads):
+            return True
+        if self.kind == "overwrite" and step.deletes and not options["allow_stale"]:
+            # Where an old run has written over a later one's rows, either may be said to own them.
+            reloaded = any(load.day > step.day and load.source is not None for load in model.loads)
+            return not (reloaded and any(row.day <= step.day for row in model.rows))
+        if self.kind == "scd1 feed" and options.get("hard_delete") and not options["allow_stale"]:
+            # A feed does not record its keys, so a flagged row does not tell which run gave it its values.
+            return not any(row.deleted and row.day > step.day for key, *_ in step.rows for row in model.versions(key))
+        if self.is_feed:  # an old refresh would have to say which of a key's rows are the later runs'
+            return options["allow_stale"] or not options.get("full_refresh")
+        # Once an old run has erased a key regardless, what the later runs said of it may or may not still count.
+        return not (self.action.startswith("scd") and options["allow_stale"] and options.get("hard_delete"))
+
+    def _draw_any(self):
+        kinds = {"load": 11, "delete": 5, "retry": 1, "changed retry": 1, "old rerun": 2}
+        kind = self.rng.choices([*kinds], [*kinds.values()])[0] if self.steps else "load"
         if kind in ("retry", "old rerun"):
             return replace(self.steps[-1] if kind == "retry" else self.rng.choice(self.steps), repeats=kind)
+        if kind == "changed retry":
+            rows, _ = self._delete() if self.steps[-1].deletes else self._load()
+            return replace(self.steps[-1], rows=rows, repeats=kind)
         rows, options = self._load() if kind == "load" else self._delete()
-        writer, day = self.rng.randrange(len(self.models)), self.rng.choice(DAYS)
+        writer, day = self.rng.randrange(len(self.models)), self.rng.choice(self.days)
+        if kind == "load" and self.action == "overwrite" and self._one_in(3):
+            loaded = [load.source for load in self.models[writer].loads if load.source is not None]
+            rows = self.rng.choice(loaded or [rows])
         checked = kind == "load" and self._one_in(6)
         return Step(writer, day, rows, options, kind == "delete", self._one_in(10), checked)
 
     def _load(self):
         size = 0 if self._one_in(12) else self.rng.randint(1, 5)
-        rows = [(self.rng.choice(KEYS), self.rng.choice(VALUES), self.rng.choice(DAYS)) for _ in range(size)]
-        options = {} if self.action == "overwrite" else {"full_refresh": self._one_in(10)}
+        sequences = self.days if self.is_feed else [None]
+        rows = [(self.rng.choice(KEYS), self.rng.choice(VALUES), self.rng.choice(sequences)) for _ in range(size)]
+        options = {"allow_stale": self._one_in(5)}
+        if self.action == "overwrite":  # where False is not the default
+            options["allow_stale"] = self.rng.choice([None, None, None, True, False])
+        else:
+            options["full_refresh"] = self._one_in(10)
         if self.is_feed:
             rows = list({(row[0], row[2]): row for row in rows}.values())
         elif self.action.startswith("scd"):
             rows = list({row[0]: row for row in rows}.values())
-            options |= {"allow_stale": self._one_in(4), "delete_missing": self._one_in(3)}
+            options["delete_missing"] = self._one_in(3)
         return rows + rows[: self._one_in(5)], options
 
     def _delete(self):
         hard = not self.action.startswith("scd") or self._one_in(5)
         options = {"hard_delete": hard, "allow_stale": self._one_in(3)}
-        if self.kind == "scd2 feed" and not hard:
-            options["effective_at"] = self.rng.choice(DAYS)
         return [(key, None, 1) for key in self.rng.sample(KEYS, self.rng.randint(0, len(KEYS)))], options
 
     def _one_in(self, chances):

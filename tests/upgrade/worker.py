@@ -17,8 +17,10 @@ from airflow_etl_craft import operators
 from airflow_etl_craft.testing import LocalRun
 
 
-def run_task(operator, run_id, run_after, arguments):
-    task = getattr(operators, operator)(dag=DAG("dag"), **arguments)
+def run_task(operator, run_id, run_after, arguments, instances=None):
+    operator = getattr(operators, operator)
+    with DAG("dag"):
+        task = operator.partial(**arguments).expand_kwargs(instances) if instances else operator(**arguments)
     return LocalRun(run_id, pendulum.parse(run_after)).execute(task)
 
 
