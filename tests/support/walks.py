@@ -132,12 +132,13 @@ class Walk:
     def _has_a_meaning(self, step):
         """Leave out the steps whose outcome the docs do not fix, or that test_late_deletes.py has to itself."""
         options, model = step.options, self.models[step.writer]
-        if all(load.day <= step.day for load in model.loads):
+        if not (later := [load for load in model.loads if load.day > step.day]):
             return True
-        if self.kind == "overwrite" and step.deletes and not options["allow_stale"]:
-            # Where an old run has written over a later one's rows, either may be said to own them.
-            reloaded = any(load.day > step.day and load.source is not None for load in model.loads)
-            return not (reloaded and any(row.day <= step.day for row in model.rows))
+        if self.action in ("overwrite", "append") and step.deletes and not options["allow_stale"]:
+            # An old run may have put back rows that a later one removed. Either may be said to own them.
+            keys = {row.key for row in model.rows if row.day <= step.day}
+            overwritten = self.action == "overwrite" and any(load.source is not None for load in later)
+            return not any(overwritten or load.removes(key) for key in keys for load in later)
         if self.kind == "scd1 feed" and options.get("hard_delete") and not options["allow_stale"]:
             # A feed does not record its keys, so a flagged row does not tell which run gave it its values.
             return not any(row.deleted and row.day > step.day for key, *_ in step.rows for row in model.versions(key))

@@ -1,4 +1,4 @@
-"""Loads from before there was a ledger are known by their stamps alone. An older run is exact behind them, or refused."""
+"""Only their stamps tell of loads from before the ledger. An older run is exact behind them, or refused."""
 
 import pytest
 from airflow.sdk import DAG
