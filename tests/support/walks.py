@@ -144,8 +144,10 @@ class Walk:
             return not any(row.deleted and row.day > step.day for key, *_ in step.rows for row in model.versions(key))
         if self.is_feed:  # an old refresh would have to say which of a key's rows are the later runs'
             return options["allow_stale"] or not options.get("full_refresh")
-        # Once an old run has erased a key regardless, what the later runs said of it may or may not still count.
-        return not (self.action.startswith("scd") and options["allow_stale"] and options.get("hard_delete"))
+        # Once an old run has taken away a key's current row regardless, later runs' word on it may or may not count.
+        ends_versions = self.action == "scd2" and (step.deletes or options.get("delete_missing"))
+        erases = self.action == "scd1" and options.get("hard_delete")
+        return not (options["allow_stale"] and (ends_versions or erases))
 
     def _draw_any(self):
         kinds = {"load": 11, "delete": 5, "retry": 1, "changed retry": 1, "old rerun": 2}
