@@ -49,6 +49,7 @@ class Model:
     def __init__(self, action):
         self.action = action
         self.rows, self.loads = [], []
+        self.overruled_until = 0  # the latest day that allow_stale has disregarded
         self.later = []  # the loads that the present step must respect, in date order
         self.situations = set()  # what its steps met that their counts do not show
 
@@ -92,6 +93,7 @@ class Model:
         self.day, self.later = day, [] if allow_stale else later
         if later and allow_stale:
             self.situations.add("a later run overruled")
+            self.overruled_until = max(self.overruled_until, later[-1].day)
 
     def _remove(self, rows):
         self.rows = [row for row in self.rows if row not in rows]

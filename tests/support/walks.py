@@ -99,6 +99,7 @@ class Walk:
             return before, None, {"failed check"} if before.rows else set()
         model = MODELS[self.kind](self.action)
         model.rows, model.loads = [replace(row) for row in before.rows], list(before.loads)
+        model.overruled_until = before.overruled_until
         if step.deletes:
             counts = model.delete({row[0] for row in step.rows}, step.day, **step.options)
             names = {
@@ -145,9 +146,9 @@ class Walk:
         if self.is_feed:  # an old refresh would have to say which of a key's rows are the later runs'
             return options["allow_stale"] or not options.get("full_refresh")
         # Once an old run has taken away a key's current row regardless, later runs' word on it may or may not count.
-        ends_versions = self.action == "scd2" and (step.deletes or options.get("delete_missing"))
-        erases = self.action == "scd1" and options.get("hard_delete")
-        return not (options["allow_stale"] and (ends_versions or erases))
+        if self.action == "scd2":
+            return options["allow_stale"] or step.day >= model.overruled_until
+        return not (self.action == "scd1" and options["allow_stale"] and options.get("hard_delete"))
 
     def _draw_any(self):
         kinds = {"load": 11, "delete": 5, "retry": 1, "changed retry": 1, "old rerun": 2}
