@@ -82,7 +82,7 @@ class Delete(Action):
         """Say how the delete falls into SCD2 history, unless it simply follows all that is there."""
         options, past, target = self.options, judge.past, judge.target
         merge = next((load for load in reversed(past.rivals) if load.action == ActionName.SCD2_MERGE), None)
-        if not target.audit.has_history or (merge and not merge.details.mentions):  # a feed keeps its own order
+        if not target.audit.has_history or (merge and merge.is_a_feed):  # a feed keeps its own order
             return None
         whole_key = Key(key.db, [target.table[name] for name in merge.details.key]) if merge else key
         dates = _dates(past, hard=options.hard_delete and not options.allow_stale)

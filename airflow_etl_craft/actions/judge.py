@@ -8,6 +8,7 @@ from functools import cached_property
 
 from airflow_etl_craft.actions.order import mentions
 from airflow_etl_craft.actions.order.mentions import BORN, Mentioned
+from airflow_etl_craft.actions.order.rebuilding import reloaders_of_later_rows
 from airflow_etl_craft.actions.verdicts import CHANGED_AT, VERDICT, Judged, Verdict, first_match
 from airflow_etl_craft.errors import DefinitionError, rows_of
 from airflow_etl_craft.publishing.scratch import Scratch
@@ -58,7 +59,8 @@ class Judge:
         if "run_date" in stored:
             this_dag = f"{stored.pipeline_id} = {target.values.literal(run.dag_id)}"
             return f"({stored.run_date} > {stored.moment(run.data_time, 'run_date')} AND {this_dag})"
-        return target.written_by({load.task_run_id for load in self.past.later}, "t") if self.past.later else None
+        later = {load.task_run_id for load in (*self.past.later, *reloaders_of_later_rows(self.past))}
+        return target.written_by(later, "t") if later else None
 
     @property
     def is_undecided(self) -> str | None:
@@ -70,7 +72,9 @@ class Judge:
 
         A later run's stamp on a flagged row may be that of a delete, which says nothing of the values.
         """
-        by_its_stamp = is_newer if self.is_undecided or self.target.audit.has_history else f"{is_newer} AND {is_live}"
+        is_a_feeds = self.is_for_a_feed or any(load.is_a_feed for load in self.past.later)
+        stamps_decide = is_a_feeds or self.is_undecided or self.target.audit.has_history
+        by_its_stamp = is_newer if stamps_decide else f"{is_newer} AND {is_live}"
         return f"({mentions.WAS_RETURNED} OR {mentions.WAS_ERASED} OR {by_its_stamp})"
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
 
-from airflow_etl_craft.audit import ActionName, TaskRun
+from airflow_etl_craft.audit import MERGES, ActionName, TaskRun
 
 KEYS_KEPT_FOR = timedelta(days=90)
 
@@ -109,6 +109,10 @@ class Entry:
     @property
     def is_a_build(self) -> bool:
         return self.action in (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE)
+
+    @property
+    def is_a_feed(self) -> bool:
+        return self.action in MERGES and not self.details.mentions
 
     @property
     def is_a_refresh(self) -> bool:

@@ -4,6 +4,7 @@ import json
 
 import pendulum
 import pytest
+from airflow.sdk import DAG
 
 from airflow_etl_craft.errors import DefinitionError
 from tests.conformance.test_old_runs import SNAPSHOT, dated, versions
@@ -113,3 +114,51 @@ def test_the_ledger_is_no_target(wh):
     ledger = Table(wh, "etl_craft_loads")
     with ledger.refuses("that is the ledger", DefinitionError):
         ledger.load("create", [(1, "a")])
+
+
+def feed(t, number, val, seen, key=1, action="scd1", **arguments):
+    select = t.wh.select([(key, val, day(seen))], id="integer", val="text", seen="instant")
+    return t.start(action, select, run_of(number), sequence_column="seen", delete_when="val = 'gone'", **arguments)
+
+
+def test_an_old_hard_delete_spares_a_later_feeds_own_delete(t):
+    feed(t, 3, "gone", seen=3)
+    t.load("delete", [(1, None)], run_of(2), hard_delete=True)
+    feed(t, 4, "from before the feed's delete", seen=1)
+    assert t.rows("val, delete_flag") == [("gone", "Y")]
+
+
+def test_an_old_delete_spares_a_later_overwrites_rows_after_an_old_run_has_reloaded_them(t):
+    t.start("overwrite", [(1, "a")], run_of(3))
+    t.load("overwrite", [(1, "a")], run_of(1))
+    assert counts(t.load("delete", [(1, None)], run_of(2), hard_delete=True)) == {"stale": 1}
+    assert t.rows() == [(1, "a")]
+
+
+@pytest.mark.parametrize("merge", MERGES)
+def test_a_late_merge_may_repeat_a_row(t, merge):
+    t.start(merge, [(1, "a"), (2, "a")], run_of(1))
+    t.load("delete", [(3, None)], run_of(3), hard_delete=True)
+    result = t.load(merge, [(1, "b"), (1, "b"), (3, "b")], run_of(2))
+    assert (counts(result)["duplicate"], counts(result)["stale"]) == (1, 1)
+    assert t.live(merge) == [(1, "b"), (2, "a")]
+
+
+@pytest.mark.parametrize("merge", MERGES)
+def test_an_old_refresh_of_a_feed_keeps_what_later_runs_wrote(t, merge):
+    feed(t, 1, "before", seen=1, key=1, action=merge)
+    feed(t, 3, "later", seen=3, key=2, action=merge)
+    feed(t, 2, "refreshed", seen=2, key=2, action=merge, full_refresh=True)
+    assert t.rows() == [(2, "later"), *[(2, "refreshed")] * (merge == "scd2")]
+    assert t.live(merge) == [(2, "later")]
+
+
+def test_an_old_runs_delete_applies_to_the_stage_that_it_has_rebuilt(t, wh):
+    stage, dag = Table(wh, "stage"), DAG("dag")
+    build = stage.task("create", [(1, "a"), (2, "b")], dag)
+    trim = stage.task("delete", "SELECT {{ logical_date.day }} AS id", dag, hard_delete=True)
+    build >> trim >> t.task("append", f"SELECT id, val FROM {stage.name}", dag)
+    for run in map(run_of, (2, 1)):
+        run.execute(build)
+        run.execute(trim)
+    assert stage.rows() == [(2, "b")]

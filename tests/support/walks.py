@@ -131,7 +131,7 @@ class Walk:
         return step
 
     def _has_a_meaning(self, step):
-        """Leave out the steps whose outcome the docs do not fix, or that test_late_deletes.py has to itself."""
+        """Leave out the steps whose outcome the docs do not fix, or that test_late_corners.py has to itself."""
         options, model = step.options, self.models[step.writer]
         if not (later := [load for load in model.loads if load.day > step.day]):
             return True

@@ -35,7 +35,7 @@ _ASKED = "_etl_asked"  # numbers the rows
 _ANSWER = {
     FIRST_AT: ("_etl_when", "MIN", None),
     LAST_AT: ("_etl_when", "MAX", None),
-    "_etl_first": ("2 * _etl_rank + 1 - _etl_returned", "MIN", "1"),
+    "_etl_first": ("2 * _etl_turn + 1 - _etl_returned", "MIN", "1"),
     "_etl_returned": ("_etl_returned", "MAX", "0"),
     "_etl_erased": ("_etl_erased", "MAX", "0"),
 }
@@ -138,7 +138,7 @@ class Mentioned:
         )
         facts = self._facts_of(loads, lambda load: {"_etl_returned": not load.is_a_delete})
         return (
-            f"SELECT s.*, l._etl_rank, l._etl_when, l._etl_returned, l._etl_erased\nFROM {asked} AS s\n"
+            f"SELECT s.*, l._etl_turn, l._etl_when, l._etl_returned, l._etl_erased\nFROM {asked} AS s\n"
             f"JOIN ({keys}) AS k ON k._etl_digest = {digest}\nJOIN {facts} AS l ON l._etl_load = k._etl_load\n"
             f"WHERE {self._is_in_scope(loads)}"
         )
@@ -164,7 +164,7 @@ class Mentioned:
             )
         returned = f"(l._etl_forgotten = 1 OR {met})"
         return (
-            f"SELECT s.*, l._etl_rank, l._etl_when, {one_if(returned)} AS _etl_returned, l._etl_erased\n"
+            f"SELECT s.*, l._etl_turn, l._etl_when, {one_if(returned)} AS _etl_returned, l._etl_erased\n"
             f"FROM {asked} AS s\nCROSS JOIN {self._facts_of(loads, facts)} AS l{absences}\n"
             f"WHERE ({returned} OR l._etl_mentions_all = 1) AND {self._is_in_scope(loads)}"
         )
@@ -175,7 +175,7 @@ class Mentioned:
         ranks = {load.load_id: rank for rank, load in enumerate(self.loads)}
 
         def row(load: Entry) -> dict[str, str]:
-            facts = {"_etl_load": load.load_id, "_etl_rank": ranks[load.load_id], "_etl_erased": load.details.erases}
+            facts = {"_etl_load": load.load_id, "_etl_turn": ranks[load.load_id], "_etl_erased": load.details.erases}
             when = values.moment(self.time_of(load), self._time_column.type)
             return {name: spell(fact) for name, fact in {**facts, **more(load)}.items()} | {"_etl_when": when}
 

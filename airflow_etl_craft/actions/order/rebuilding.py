@@ -17,10 +17,10 @@ def gives_way(past: Past, recipe: str, allow_stale: bool | None) -> bool:
         return False
     if allow_stale is False:
         return True
-    if (newest and newest.details.recipe == recipe) or job.pipeline.drops_the_table():
+    if newest and newest.details.recipe == recipe:
         return False
-    reading = [(task.task_id, _reads_the_table(job, task)) for task in job.pipeline.tasks_downstream()]
-    if any(reads for _, reads in reading):  # so it is a stage
+    reading = _readers(job)
+    if _is_a_stage(job, reading):
         return False
     if not newest:
         raise cannot_tell("what SELECT they ran")
@@ -31,6 +31,14 @@ def gives_way(past: Past, recipe: str, allow_stale: bool | None) -> bool:
             "staging table, or allow_stale=False to leave the table alone."
         )
     return True
+
+
+def _readers(job: Job) -> list[tuple[str, bool | None]]:
+    return [(task.task_id, _reads_the_table(job, task)) for task in job.pipeline.tasks_downstream()]
+
+
+def _is_a_stage(job: Job, readers: list[tuple[str, bool | None]]) -> bool:
+    return job.pipeline.drops_the_table() or any(reads for _, reads in readers)
 
 
 def _reads_the_table(job: Job, task: Downstream) -> bool | None:
@@ -45,11 +53,24 @@ def _reads_the_table(job: Job, task: Downstream) -> bool | None:
 
 def loads_that_outlast(past: Past, recipe: str, allow_stale: bool | None) -> list[Entry]:
     """List the later loads that keep their effect on the rows of a load that runs: hard deletes, and other wheres."""
-    newest = _newest(past)
+    newest, job = _newest(past), past.target.job
     if allow_stale or (newest and newest.details.recipe != recipe):
         return []
     later = past.later[past.later.index(newest) + 1 :] if newest else past.later
-    return [load for load in later if load.details.erases or (load.is_a_build and not past.is_own(load))]
+    erasing = [load for load in later if load.details.erases]
+    if erasing and newest and _is_a_stage(job, _readers(job)):  # which is this run's own again
+        erasing = []
+    return [load for load in later if load in erasing or (load.is_a_build and not past.is_own(load))]
+
+
+def reloaders_of_later_rows(past: Past) -> list[Entry]:
+    """List the older builds whose rows stand for a later run's, having its recipe. A stage has none."""
+    newest, job = _newest(past), past.target.job
+    if not (newest and newest.is_a_build):
+        return []
+    same = [load for load in past.rivals if load.is_a_build and load.details.recipe == newest.details.recipe]
+    older = [load for load in same if load not in past.later]
+    return [] if older and _is_a_stage(job, _readers(job)) else older
 
 
 def _newest(past: Past) -> Entry | None:
