@@ -11,7 +11,6 @@ from airflow_etl_craft.actions.options import AppendOptions
 from airflow_etl_craft.actions.order.batches import Replaced
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import rows_of
-from airflow_etl_craft.ledger.entry import Details
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import Plan, Record, ReplaceRows
 from airflow_etl_craft.result import Result
@@ -40,7 +39,9 @@ class Append(Action):
         past = take_turn(publisher, query.fit.target)
         target, later = past.target, [] if options.allow_stale else past.later
         overruled = past.later if options.allow_stale and options.full_refresh else ()
-        record = query.inputs.noted_in(past.record(self.name, Details(erases=options.full_refresh), undoing=overruled))
+        record = query.inputs.noted_in(
+            past.record(self.name, undoing=overruled).with_details(erases=options.full_refresh)
+        )
         if any(load.is_a_refresh and past.is_own(load) for load in later):
             return plan_to_give_way(past, record)
         if options.full_refresh:

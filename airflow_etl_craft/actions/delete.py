@@ -52,9 +52,8 @@ class Delete(Action):
         judge, target = Judge(past, publisher.scratch, options.allow_stale), past.target
         slot = self._slot(judge, key)
         rewritten = slot.dates.earlier_loads if slot and slot.dates.rewrites(options.rewrite_history) else ()
-        record = inputs.noted_in(
-            Sighting.listing(key, keys).record(past, self.name, rewritten, erases=options.hard_delete)
-        )
+        record = past.record(self.name, undoing=rewritten).with_details(erases=options.hard_delete)
+        record = inputs.noted_in(Sighting.listing(key, keys).noted_in(record))
         if slot is None:
             changes, result = self._delete(judge, key, keys)
         elif slot.dates.is_a_rerun(options.rewrite_history):

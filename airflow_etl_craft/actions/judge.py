@@ -39,6 +39,8 @@ class Judge:
     @cached_property
     def later(self) -> Mentioned:
         loads = self.past.later if self.is_late else ()
+        if "run_date" not in self.target.audit:  # there the stamps show what later builds wrote
+            loads = [load for load in loads if not load.is_a_build]
         if self.is_for_a_feed:  # whose own order decides among its rows
             loads = [load for load in loads if load.is_a_delete or load.is_a_refresh]
         return Mentioned(self.past, self.scratch, loads)

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any
 
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.ledger.entry import Details, Entry, State
+from airflow_etl_craft.ledger.entry import Details, Entry, State, Witness
 from airflow_etl_craft.ledger.witnesses import Witnesses
 from airflow_etl_craft.publishing.plan import Record
 from airflow_etl_craft.publishing.recorder import Recorder
 from airflow_etl_craft.tables.target import Target
 from airflow_etl_craft.tables.unrecorded import Unrecorded
 from airflow_etl_craft.warehouses.base.names import digest
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, Rows, all_of
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, all_of
 
 
 @dataclass(frozen=True)
@@ -91,20 +90,9 @@ class Past:
     def is_late(self) -> bool:
         return bool(self.later) or self.precedes_unrecorded_loads
 
-    def record(
-        self,
-        action: ActionName,
-        details: Details = Details(),  # noqa: B008
-        keys: Sequence[Rows] = (),
-        *,
-        undoing: Sequence[Entry] = (),
-        **columns: Any,
-    ) -> Record:
-        """Describe this load for the ledger. `columns` are more fields of its entry."""
+    def record(self, action: ActionName, *, undoing: Sequence[Entry] = ()) -> Record:
+        """Describe this load for the ledger."""
         target, job, run = self.target, self.target.job, self.target.job.run
-        previous = self.entries[-1] if self.entries and self.is_own(self.entries[-1]) else None
-        before = (e for e in self.entries if self.effective_at == e.effective_at is not None and e.is_of_the_task(run))
-        first_loaded = next((entry.first_loaded.isoformat() for entry in before), None)
         entry = Entry(
             table_name=job.table.name,
             dag_id=run.dag_id,
@@ -121,25 +109,27 @@ class Past:
             logical_date=run.logical_date,
             writer=_writer(target),
             lane=job.owner.claim.lane,
-            keeps_keys=details.exceptions > 0,
             owes_event=job.announces_changes,
             unrecorded_run_time=self.found.run_time,
             unrecorded_effective_at=self.found.effective_at,
-            details=replace(
-                details,
-                scope=job.owner.scope,
-                first_loaded=first_loaded,
-                witness=previous.details.witness if previous else None,
-            ),
+            details=Details(scope=job.owner.scope, first_loaded=self._first_loaded, witness=self._last_witness),
         )
-        others = target.written_by_others()
-        return Record(
-            replace(entry, **columns),
-            Witnesses(job.db, target.table, target.own),
-            keys,
-            undoes=[*self.lost, *(entry.load_id for entry in undoing)],
-            others_rows=others and all_of(target.own, others),
+        undoes, others = [*self.lost, *(entry.load_id for entry in undoing)], target.written_by_others()
+        witnesses = Witnesses(job.db, target.table, target.own)
+        return Record(entry, witnesses, undoes=undoes, others_rows=others and all_of(target.own, others))
+
+    @property
+    def _first_loaded(self) -> str | None:
+        of_this_date = (
+            entry for entry in self.entries if self.effective_at and entry.effective_at == self.effective_at
         )
+        before = (entry for entry in of_this_date if entry.is_of_the_task(self.target.job.run))
+        return next((entry.first_loaded.isoformat() for entry in before), None)
+
+    @property
+    def _last_witness(self) -> Witness | None:
+        """The one that stays if this load changes nothing."""
+        return self.entries[-1].details.witness if self.entries and self.is_own(self.entries[-1]) else None
 
     @property
     def _sees_every_load(self) -> bool:

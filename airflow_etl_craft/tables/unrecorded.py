@@ -20,7 +20,7 @@ from airflow_etl_craft.warehouses.base.writes import all_of
 
 def cannot_tell(what: str) -> DefinitionError:
     return DefinitionError(
-        f"later runs have loaded this table, and the ledger does not say {what}: they are more than 90 days old, or "
+        f"later runs have loaded this table, and the ledger does not say {what}: they may be more than 90 days old, or "
         "from before it. Leave this run as it is, or pass allow_stale=True and then clear the later runs in order."
     )
 

@@ -162,3 +162,11 @@ def test_an_old_runs_delete_applies_to_the_stage_that_it_has_rebuilt(t, wh):
         run.execute(build)
         run.execute(trim)
     assert stage.rows() == [(2, "b")]
+
+
+def test_an_old_run_is_refused_once_the_key_that_later_loads_recorded_has_been_renamed(t, wh):
+    t.start("scd1", [(n, "a") for n in range(4)], run_of(1))
+    t.load("scd1", [(1, "a")], run_of(3))
+    wh.sql(f"ALTER TABLE {t.name} RENAME COLUMN id TO code")
+    with t.refuses("the ledger does not say", DefinitionError):
+        t.load("scd1", wh.select([(1, "b")], code="integer", val="text"), run_of(2), merge_key="code")

@@ -9,12 +9,12 @@ from functools import partial
 
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.loading import Query, take_turn, why_not_insert_directly
-from airflow_etl_craft.actions.merge.compare import Comparison
+from airflow_etl_craft.actions.merge.compare import Comparison, Outcome
 from airflow_etl_craft.actions.merge.context import MergeContext
 from airflow_etl_craft.actions.merge.filling import fill, fill_directly
 from airflow_etl_craft.actions.merge.landing import refuse_rows_that_did_not_land
 from airflow_etl_craft.actions.merge.late import for_a_late_load, judge_again
-from airflow_etl_craft.actions.merge.missing import judge_missing_keys
+from airflow_etl_craft.actions.merge.missing import with_missing_keys
 from airflow_etl_craft.actions.merge.route import Facts, Route, choose_route
 from airflow_etl_craft.actions.merge.source import MergeSource
 from airflow_etl_craft.actions.options import MergeOptions
@@ -113,18 +113,10 @@ class Merge(Action):
         changes, result = self.changes(merge, judged)
         if self.options.full_refresh and judge.is_late:
             changes = replace(changes, deletes=(_refreshed(merge),))
-        sighting = Sighting.of_a_feed(merge.key)
+        sighting = _sighting(merge, outcome)
+        if self.options.delete_missing and not self.options.full_refresh:
+            changes, result = with_missing_keys(merge, sighting.unmet, changes, result)
         if not merge.feed:
-            finds_missing = self.options.delete_missing and not self.options.full_refresh
-            sighting = sight(
-                judge.past, judge.scratch, merge.key, outcome.source, outcome.met, finds_unmet=finds_missing
-            )
-            if finds_missing and sighting.unmet and sighting.unmet.count:
-                missing = judge_missing_keys(merge, sighting.unmet)
-                changes = replace(changes, updates=(*changes.updates, judge.flagging(missing)))
-                result = result.plus(
-                    deleted_rows=missing.count(Verdict.DELETED), stale_rows=missing.count(Verdict.STALE)
-                )
             judge.warn_of_stale(result.stale_rows or 0)
 
         def conclude(written: Written) -> Result:
@@ -135,6 +127,13 @@ class Merge(Action):
             return plan
         written = among(Verdict.NEW, Verdict.CHANGED)
         return replace(plan, verify=partial(refuse_rows_that_did_not_land, publisher, merge, judged.relation, written))
+
+
+def _sighting(merge: MergeContext, outcome: Outcome) -> Sighting:
+    if merge.feed:
+        return Sighting.of_a_feed(merge.key)
+    past, scratch = merge.judge.past, merge.judge.scratch
+    return sight(past, scratch, merge.key, outcome.source, outcome.met, finds_unmet=merge.options.delete_missing)
 
 
 def _refreshed(merge: MergeContext) -> Rows:

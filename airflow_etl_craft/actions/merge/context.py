@@ -96,10 +96,10 @@ class MergeContext(MergeSource):
         options, past = self.options, self.judge.past
         if options.full_refresh and options.allow_stale:
             undoing = past.later
-        record = sighting.record(
-            past, self.action, undoing, erases=options.full_refresh, deletes_missing=options.delete_missing
+        record = past.record(self.action, undoing=undoing).with_details(
+            erases=options.full_refresh, deletes_missing=options.delete_missing, blank=self._blank_columns()
         )
-        return self.inputs.noted_in(record.with_details(blank=self._blank_columns()))
+        return self.inputs.noted_in(sighting.noted_in(record))
 
     def _blank_columns(self) -> list[str]:
         if not (self.options.preserve_target and self.others):

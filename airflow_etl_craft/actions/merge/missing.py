@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from airflow_etl_craft.actions.merge.context import MergeContext
-from airflow_etl_craft.actions.verdicts import Judged, Verdict
+from airflow_etl_craft.actions.verdicts import Verdict
 from airflow_etl_craft.errors import DataError
 from airflow_etl_craft.publishing.scratch import Kept
-from airflow_etl_craft.warehouses.base.writes import LOCATOR
+from airflow_etl_craft.result import Result
+from airflow_etl_craft.warehouses.base.writes import LOCATOR, Changes
 
 
-def judge_missing_keys(merge: MergeContext, unmet: Kept) -> Judged:
-    """Judge the live rows among those whose locators are in `unmet`."""
+def with_missing_keys(
+    merge: MergeContext, unmet: Kept | None, changes: Changes, result: Result
+) -> tuple[Changes, Result]:
+    """Also flag the live rows among those whose locators are in `unmet`."""
+    if not (unmet and unmet.count):
+        return changes, result
     live = merge.target.audit.is_live
     found = f"{unmet.name} AS s\nJOIN {merge.target.view(live)} AS t ON t.{LOCATOR} = s.{LOCATOR}"
     missing = merge.judge.deletable("Find the missing keys", found)
     refuse_too_many(merge, missing.count(Verdict.DELETED), live)
-    return missing
+    counted = result.plus(deleted_rows=missing.count(Verdict.DELETED), stale_rows=missing.count(Verdict.STALE))
+    return replace(changes, updates=(*changes.updates, merge.judge.flagging(missing))), counted
 
 
 def refuse_too_many(merge: MergeContext, gone: int, is_live: str) -> None:

@@ -52,7 +52,12 @@ class Mentioned:
     @cached_property
     def unknown(self) -> list[Entry]:
         """The loads of which the ledger can no longer tell which keys they mentioned."""
-        return [load for load in self.loads if self._is_forgotten(load) or self._scopes[load.load_id] is None]
+
+        def is_known(load: Entry) -> bool:
+            has_its_key = all(map(self._target.table.get, load.details.key))  # unless a column has been renamed
+            return has_its_key and not self._is_forgotten(load) and self._scopes[load.load_id] is not None
+
+        return [load for load in self.loads if not is_known(load)]
 
     def time_of(self, load: Entry) -> datetime:
         return load.history_time if self._target.audit.has_history else load.run_time
@@ -175,7 +180,7 @@ class Mentioned:
         ranks = {load.load_id: rank for rank, load in enumerate(self.loads)}
 
         def row(load: Entry) -> dict[str, str]:
-            facts = {"_etl_load": load.load_id, "_etl_turn": ranks[load.load_id], "_etl_erased": load.details.erases}
+            facts = {"_etl_load": load.load_id, "_etl_turn": ranks[load.load_id], "_etl_erased": _erases(load)}
             when = values.moment(self.time_of(load), self._time_column.type)
             return {name: spell(fact) for name, fact in {**facts, **more(load)}.items()} | {"_etl_when": when}
 
@@ -186,6 +191,10 @@ class Mentioned:
         narrower = {load.load_id: scope for load in loads if (scope := self._scopes[load.load_id]) != EVERY_ROW}
         whens = "".join(f"\n  WHEN {load_id} THEN {scope}" for load_id, scope in narrower.items())
         return f"CASE l._etl_load{whens}\n  ELSE {EVERY_ROW} END" if whens else EVERY_ROW
+
+
+def _erases(load: Entry) -> bool:
+    return load.details.erases or load.is_a_build
 
 
 def _mentions_all(load: Entry) -> bool:

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any
 
-from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.ledger.entry import Details, Entry, Mark, Mentions
 from airflow_etl_craft.publishing.plan import Record
 from airflow_etl_craft.publishing.scratch import Kept, Scratch
@@ -49,16 +47,14 @@ class Sighting:
         rows = Rows("Record the keys", found.relation, found.keys, values=values)
         return cls(Details(key=_names(key), mentions=Mentions.LISTED, exceptions=found.keys), [rows])
 
-    def record(self, past: Past, action: ActionName, undoing: Sequence[Entry] = (), **details: Any) -> Record:
-        if self.details.mentions == Mentions.ALL_BUT and self.details.exceptions:
-            details["chain_started"] = (
-                self.follows.details.chain_started if self.follows else past.target.now.isoformat()
-            )
-        record = past.record(action, replace(self.details, **details), self.rows, undoing=undoing)
-        if "chain_started" not in details:
-            return record
-        chain = self.follows.chain if self.follows else record.entry.load_id
-        return replace(record, entry=replace(record.entry, chain=chain))
+    def noted_in(self, record: Record) -> Record:
+        entry, facts = record.entry, {name: getattr(self.details, name) for name in ("key", "mentions", "exceptions")}
+        entry = replace(entry, keeps_keys=self.details.exceptions > 0)
+        if self.follows:
+            entry, facts["chain_started"] = replace(entry, chain=self.follows.chain), self.follows.details.chain_started
+        elif self.details.mentions == Mentions.ALL_BUT and self.details.exceptions:
+            entry, facts["chain_started"] = replace(entry, chain=entry.load_id), entry.loaded_at.isoformat()
+        return replace(record, entry=entry, keys=self.rows).with_details(**facts)
 
 
 def sight(past: Past, scratch: Scratch, key: Key, source: Keyed, met: int | None, *, finds_unmet: bool) -> Sighting:
