@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import uuid
+from datetime import datetime
 from urllib.parse import quote
 
 import psycopg
@@ -46,6 +47,7 @@ class Cluster:
             "AIRFLOW_HOME": str(self.home.path),
             "AIRFLOW__API__HOST": "127.0.0.1",
             "AIRFLOW__API__PORT": self.url.rpartition(":")[2],
+            "AIRFLOW__CORE__PARALLELISM": "32",  # Airflow's default
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "False",  # so that there is such a thing as signed out
             "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(
                 [{"name": name, "classpath": bundle, "kwargs": {"path": str(path)}} for name, path in folders.items()]
@@ -102,6 +104,20 @@ class Cluster:
         run = self.api("POST", f"dags/{dag_id}/dagRuns", logical_date=when, run_after=when, conf=conf)
         return Run(self, dag_id, run["dag_run_id"])
 
+    def backfill(self, dag_id, first_day, last_day, **options):
+        self.unpause(dag_id)
+        dates = {"from_date": f"2025-01-{first_day:02}T00:00:00Z", "to_date": f"2025-01-{last_day:02}T00:00:00Z"}
+        self.api("POST", "backfills", dag_id=dag_id, **dates, **options)
+
+    def ended_runs(self, dag_id, count):
+        """Wait until so many runs have ended, well or badly, and return all the DAG's runs."""
+
+        def have_ended():
+            return self.api("GET", f"dags/{dag_id}/dagRuns", state=["success", "failed"])["total_entries"] >= count
+
+        wait_until(have_ended, f"{count} runs of {dag_id} to end", seconds=540, pause=2)
+        return self.runs(dag_id)
+
     def runs(self, dag_id):
         found = self.api("GET", f"dags/{dag_id}/dagRuns", order_by="run_after")["dag_runs"]
         return [Run(self, dag_id, run["dag_run_id"]) for run in found]
@@ -111,6 +127,16 @@ class Run:
     def __init__(self, cluster, dag_id, run_id):
         self.cluster, self.dag_id, self.run_id = cluster, dag_id, run_id
         self.path = f"dags/{dag_id}/dagRuns/{quote(run_id, safe='')}"
+
+    def date(self, name):
+        return datetime.fromisoformat(self.cluster.api("GET", self.path)[name])
+
+    def tasks(self):
+        return self.cluster.api("GET", f"{self.path}/taskInstances")["task_instances"]
+
+    def events(self):
+        query = {"source_dag_id": self.dag_id, "source_run_id": self.run_id}
+        return self.cluster.api("GET", "assets/events", **query)["asset_events"]
 
     def task(self, task_id):
         return self.cluster.api("GET", f"{self.path}/taskInstances/{task_id}")

@@ -1,6 +1,7 @@
 """The provider, its command, assets, lineage and the example DAGs, in a real Airflow."""
 
 import json
+from datetime import datetime
 
 import pytest
 
@@ -12,7 +13,7 @@ pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("cluster")]
 
 def test_the_provider_is_registered_and_every_dag_parses(cluster):
     assert "airflow-etl-craft" in cluster.command("providers", "list", "--output", "plain")
-    for dag_id in ("airports", "client_orders", "customer_report", "daily_sales", "gate"):
+    for dag_id in ("airports", "client_orders", "customer_report", "daily_customers", "daily_sales", "gate"):
         wait_until(lambda: cluster.api("GET", f"dags/{dag_id}"), dag_id)  # noqa: B023
     assert cluster.api("GET", "importErrors")["import_errors"] == []
 
@@ -38,14 +39,9 @@ def test_one_client_can_be_refreshed_from_the_trigger_form(cluster):
     ]
 
 
-def events_of(run):
-    query = {"source_dag_id": run.dag_id, "source_run_id": run.run_id}
-    return run.cluster.api("GET", "assets/events", **query)["asset_events"]
-
-
 def test_a_load_that_changes_a_table_starts_the_dag_that_waits_for_it(cluster):
     cluster.unpause("customer_report")
-    [event] = events_of(cluster.trigger("customer_feed").wait())
+    [event] = cluster.trigger("customer_feed").wait().events()
     database = f"127.0.0.1:{cluster.postgres_port}/{cluster.databases['warehouse']}"
     assert event["uri"] == f"postgres://{database}/dw/customer_history"
     assert counts(event["extra"]) == {"inserted": 2}
@@ -53,8 +49,28 @@ def test_a_load_that_changes_a_table_starts_the_dag_that_waits_for_it(cluster):
     report.wait()
     assert cluster.sql("SELECT city, customers FROM dw.customers_per_city") == [("Cairo", 1)]
     unchanged = cluster.trigger("customer_feed").wait()
-    assert events_of(unchanged) == []
+    assert unchanged.events() == []
     assert "FROM (" in unchanged.task("merge")["rendered_fields"]["sql"]
+
+
+def test_a_change_is_announced_once_though_the_worker_dies_after_the_commit(cluster):
+    run = cluster.trigger("killed").wait()
+    assert (run.task("merge")["try_number"], counts(run.result("merge"))) == (2, {"unchanged": 1})
+    assert len(run.events()) == 1
+    # The note is made by a callback, which Airflow runs after it has recorded the success.
+    owed = "SELECT sum(owes_event) FROM live.etl_craft_loads WHERE table_name = 'killed'"
+    wait_until(lambda: cluster.sql(owed) == [(0,)], "the announcement to be noted", seconds=30)
+    assert run.clear("merge").wait().task("merge")["try_number"] == 3
+    assert len(run.events()) == 1
+
+
+@pytest.mark.parametrize("conn_id", ["warehouse", "duckdb_file"])
+def test_history_prints_nothing_but_json(cluster, conn_id):
+    run = cluster.trigger("recorded", conn_id=conn_id).wait()
+    printed = cluster.command("etl-craft", "history", "--conn-id", conn_id, "--table", "live.recorded", "--json")
+    [load] = json.loads(printed)
+    assert (load["run_id"], load["action"], load["inserted_rows"]) == (run.run_id, "CREATE_TABLE", 1)
+    assert datetime.fromisoformat(load["data_time"]) == run.date("run_after")
 
 
 def lineage_of(run):
@@ -70,10 +86,10 @@ def test_lineage_and_outlets_carry_the_counts_except_in_a_dry_run(cluster):
     cluster.sql("CREATE SCHEMA IF NOT EXISTS live")
     cluster.sql("CREATE TABLE live.origin AS SELECT 1 AS id, 'a' AS val; CREATE TABLE live.other AS SELECT 1 AS id")
     dry = cluster.trigger("traced", dry=True).wait()
-    assert (events_of(dry), lineage_of(dry)["outputs"]) == ([], [])
+    assert (dry.events(), lineage_of(dry)["outputs"]) == ([], [])
 
     run = cluster.trigger("traced").wait()
-    assert [counts(event["extra"]) for event in events_of(run)] == [{"inserted": 1}] * 2
+    assert [counts(event["extra"]) for event in run.events()] == [{"inserted": 1}] * 2
     event, database = lineage_of(run), cluster.databases["warehouse"]
     assert [dataset["name"] for dataset in event["inputs"]] == [f"{database}.live.origin", f"{database}.live.other"]
     [output] = event["outputs"]

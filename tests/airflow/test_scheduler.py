@@ -121,6 +121,14 @@ def test_mapped_tasks_and_groups(cluster):
     assert cluster.sql("SELECT to_regclass('live.mapped_1'), to_regclass('live.mapped_2')") == [(None, None)]
 
 
+@pytest.mark.parametrize("dag_id", ["shrunk_task", "shrunk_group"])
+def test_a_mapped_append_cleared_with_a_shorter_list_loses_the_lost_instances_batch(cluster, dag_id):
+    run, ids = cluster.trigger(dag_id).wait(), f"SELECT id FROM live.{dag_id} ORDER BY id"
+    assert cluster.sql(ids) == [(1,), (2,), (3,)]
+    run.clear().wait()
+    assert cluster.sql(ids) == [(2,), (3,)]
+
+
 def test_parallel_tasks_queue_for_one_duckdb_file(cluster):
     run = cluster.trigger("one_file").wait()
     with duckdb.connect(cluster.home.path / "airports.duckdb", read_only=True) as warehouse:

@@ -1,6 +1,7 @@
 """DAGs that the tests drive through a real scheduler."""
 
 import os
+import signal
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pendulum
 from airflow.providers.openlineage.utils.selective_enable import enable_lineage
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Asset, task, task_group
+from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, CronTriggerTimetable, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_etl_craft import SharedOptions
@@ -90,6 +91,23 @@ with scenario("mapped", "SELECT 0 AS id, '' AS val"):
     each.expand(name=["live.mapped_1", "live.mapped_2"])
 
 
+@task
+def shrinking_selects(ti=None):
+    return [f"SELECT {n} AS id" for n in ([1, 2, 3] if ti.try_number == 1 else [2, 3])]
+
+
+with scenario("shrunk_task", "SELECT 0 AS id"):
+    SetupTableOperator(task_id="setup") >> AppendTableOperator.partial(task_id="append").expand(sql=shrinking_selects())
+
+with scenario("shrunk_group", "SELECT 0 AS id"):
+
+    @task_group
+    def appends(sql):
+        AppendTableOperator(task_id="append", sql=sql)
+
+    SetupTableOperator(task_id="setup") >> appends.expand(sql=shrinking_selects())
+
+
 def wait_for_a_second_task(context):
     """A busy machine may start tasks so far apart that they would never meet."""
     home = Path(os.environ["AIRFLOW_HOME"])
@@ -140,3 +158,35 @@ with scenario("marked_up", "SELECT 1 AS id"):
 
 with scenario("charted", ROWS, params={"rows": "(1, 'a')"}):
     SetupTableOperator(task_id="setup") >> Scd1MergeOperator(task_id="merge", merge_key="id")
+
+
+def die_in_the_first_try(context, *_):
+    if context["ti"].try_number == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+with scenario("killed", "SELECT 1 AS id, 'a' AS val"):
+    SetupTableOperator(task_id="setup") >> Scd1MergeOperator(
+        task_id="merge", merge_key="id", announce="changes", retries=1, post_execute=die_in_the_first_try
+    )
+
+with scenario("recorded", "SELECT 1 AS id", params={"conn_id": "warehouse"}):
+    CreateTableOperator(task_id="create", conn_id="{{ params.conn_id }}")
+
+with scenario(
+    "one_stage",
+    "SELECT day FROM live.the_stage",
+    schedule="@daily",
+    start_date=pendulum.datetime(2025, 1, 1),
+    end_date=pendulum.datetime(2025, 1, 31),
+):
+    (
+        CreateTableOperator(task_id="stage", table="live.the_stage", sql="SELECT DATE '{{ ds }}' AS day")
+        >> SetupTableOperator(task_id="setup")
+        >> AppendTableOperator(task_id="append")
+    )
+
+for name, timetable in {"trigger": CronTriggerTimetable, "interval": CronDataIntervalTimetable}.items():
+    every_minute = timetable("* * * * *", timezone="UTC")
+    with scenario(f"minutely_{name}", "SELECT 1 AS id, '{{ run_id }}'::text AS val", schedule=every_minute):
+        SetupTableOperator(task_id="setup") >> Scd1MergeOperator(task_id="merge", merge_key="id")
