@@ -72,8 +72,6 @@ class LocalRun:
         return result
 
     def _run(self, ti: _TaskInstance, context: Any) -> Any:
-        if ti.map_index >= 0:
-            context["expanded_ti_count"] = len(expansions(airflow_compat.expansion_of(ti.task), context))
         ti.task.render_template_fields(context)  # this also puts a mapped task's instance in ti.task
         ti.task.outlets, ti.callbacks = list(ti.task.outlets), list(ti.task.on_success_callback)
         return airflow_compat.execute_as_a_worker(ti.task, context)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from airflow_etl_craft import audit
+from airflow_etl_craft import airflow_compat, audit
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.operators import arguments
+from airflow_etl_craft.operators.mapping import expansions
 from airflow_etl_craft.operators.peers import Instance, Peers, action_of
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.shared import SharedOptions
@@ -34,7 +35,10 @@ class DagPipeline(Pipeline):
         return [peer.options.writer_id for peer in self.peers.writers if peer.options and peer.options.writer_id]
 
     def instances(self) -> int | None:
-        return self.peers.context.get("expanded_ti_count")
+        # Airflow 3.2 does not tell a task how many there are.
+        task = self.peers.operator.dag.get_task(self.peers.me.task_id)
+        count = len(expansions(airflow_compat.expansion_of(task), self.peers.context))
+        return count if count > self.peers.me.map_index else None
 
     def writes_elsewhere(self, map_index: int) -> bool:
         return map_index in self._instances_elsewhere
