@@ -100,7 +100,7 @@ class Delete(Action):
         if dates.rewrites(self.options.rewrite_history) and not self.options.hard_delete:
             # A copy, since some warehouses cannot name a temporary table twice in one query
             listed = slot.judge.scratch.keep("List the keys", f"SELECT * FROM {keys.relation} AS s").name
-            spared = f"{slot.stored(dates.was_deleted)} AS t\n{key.lacking_in(listed)}"
+            spared = f"{slot.stored(dates.was_deleted)} AS t\n{key.lacking_in(replace(keys, relation=listed))}"
             said.append(
                 slot.withdrawing(spared, unless=f"{mentions.IS_MENTIONED} AND NOT ({mentions.WAS_RETURNED_FIRST})")
             )

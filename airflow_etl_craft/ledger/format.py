@@ -43,7 +43,7 @@ def loads_table(values: Values, beside: TableName) -> NewTable:
 def keys_table(values: Values, beside: TableName) -> NewTable:
     columns = _columns(values, {"load_id": _NUMBER, "key_digest": 32, "mark": "integer"})
     columns["key_digest"] = replace(columns["key_digest"], role=Role.HASH)
-    return NewTable(_named(KEYS, beside), [*columns.values()], lookups=[[columns["load_id"]]])
+    return NewTable(_named(KEYS, beside), [*columns.values()], lookups=[[columns["load_id"]]], needs_row_id=False)
 
 
 def as_row(values: Values, entry: Entry) -> dict[str, str]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from airflow_etl_craft.errors import DataError
 from airflow_etl_craft.publishing.scratch import Scratch
@@ -24,6 +24,7 @@ class Keyed:
     relation: str
     rows: int  # before repeated keys were settled
     keys: int  # until they are, this may come out low, but never high
+    lacking: Callable[[str], str] | None = None  # a quicker spelling of `Key.lacking_in` for it
 
     @property
     def may_repeat(self) -> bool:
@@ -47,10 +48,12 @@ class Key:
         triples = zip(self.names(left), self.names(right), self.columns, strict=True)
         return " AND ".join(self.db.values.same_key(a, b, column.type) for a, b, column in triples)
 
-    def lacking_in(self, relation: str) -> str:
-        """Spell the rest of a FROM clause, to keep the rows of ``t`` whose keys a relation lacks."""
-        keys = f"SELECT {', '.join(self.names('s'))} FROM {relation} AS s"
-        return self.db.tuning.without_a_match(keys, self.match("t", "s"))
+    def lacking_in(self, found: Keyed, where: str = EVERY_ROW) -> str:
+        """Spell the rest of a FROM clause, to keep the rows of ``t`` that meet `where` and have other keys."""
+        if found.lacking:
+            return found.lacking(where)
+        keys = f"SELECT {', '.join(self.names('s'))} FROM {found.relation} AS s"
+        return f"{self.db.tuning.without_a_match(keys, self.match('t', 's'))} AND {where}"
 
     def grouped(self, relation: str, where: str = EVERY_ROW, also: Sequence[str] = ()) -> str:
         """Spell a query with one row for each key, and the aggregates in `also`."""
@@ -91,7 +94,7 @@ class Key:
             raise DataError(f"the SELECT returns differing rows for one key ({ties}). {remedy}, or fix the SELECT.")
         firsts = f"(SELECT * FROM {leaders} WHERE _etl_place = 1)"
         [(keys,)] = self.db.session.ask(f"SELECT COUNT(*) FROM {firsts} AS s", "Count the keys")
-        return Keyed(firsts, found.rows, keys)
+        return replace(found, relation=firsts, keys=keys)
 
     def _refuse_too_long_to_sort(self, relation: str, columns: Sequence[Column]) -> None:
         """Refuse to rank a key's rows by values that differ only beyond what the warehouse sorts by."""

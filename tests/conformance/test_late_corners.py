@@ -170,3 +170,22 @@ def test_an_old_run_is_refused_once_the_key_that_later_loads_recorded_has_been_r
     wh.sql(f"ALTER TABLE {t.name} RENAME COLUMN id TO code")
     with t.refuses("the ledger does not say", DefinitionError):
         t.load("scd1", wh.select([(1, "b")], code="integer", val="text"), run_of(2), merge_key="code")
+
+
+@pytest.mark.parametrize("merge", MERGES)
+@pytest.mark.only("duckdb", "postgres")
+def test_many_close_keys_are_counted_and_missed_exactly(t, merge):
+    """There they are held as bits, 64 to a number."""
+
+    def keys(val, where="TRUE"):
+        return f"SELECT i AS id, '{val}' AS val FROM generate_series(-10000, 10000) AS numbers(i) WHERE {where}"
+
+    leavers = [-10000, -65, -64, -1, 0, 63, 64, 10000]
+    t.start(merge, keys("first"), run_of(1))
+    stayers = keys("first", f"i NOT IN ({', '.join(map(str, leavers))})")
+    result = t.load(merge, f"{stayers} UNION ALL SELECT 1, 'first' UNION ALL SELECT 2000000000, 'new'", run_of(3))
+    assert counts(result) == {"unchanged": 20001 - len(leavers), "duplicate": 1, "inserted": 1}
+    t.load(merge, keys("second"), run_of(2))
+    assert t.live(merge, "id", "val = 'second'") == [(key,) for key in leavers]
+    with t.refuses("'id' is NULL in 1 row"):
+        t.load(merge, f"{stayers} UNION ALL SELECT NULL, 'first'")

@@ -69,7 +69,7 @@ class Comparison:
         """Check the rows' keys, and then compare them."""
         merge = self.merge
         flag = {DELETE_FLAG: f"CASE WHEN {merge.delete_when} THEN 'Y' ELSE 'N' END"} if merge.delete_when else {}
-        incoming = merge.one_row_per_key(self.match_on, merge.fit.relation(flag))
+        incoming = merge.one_row_per_key(self.match_on, merge.fit.relation(flag), to_compare=not merge.feed)
         joined = self._joined(incoming.relation, incoming.keys)
         query = f"SELECT s.*,\n  {self._hash} AS {HASH}\nFROM ({joined}) AS s\nWHERE {_DIFFERS}"
         differences = self.merge.judge.keep(_STEP, query)
@@ -84,7 +84,7 @@ class Comparison:
     def _of_select(self) -> Outcome:
         """Compare rows as the SELECT returns them, and check their keys afterwards."""
         merge, every_row = self.merge, self._every_row_thinned()
-        found = Keyed(every_row, *merge.checks.count_keys(self.match_on, every_row))
+        found = merge.counted(self.match_on, every_row, to_compare=True)
         if found.may_repeat:
             self._refuse_several_stored_rows(every_row)
             identity = [*merge.fit.columns, Column(VERDICT, merge.values.type("integer"))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from airflow_etl_craft.actions.judge import Judge
 from airflow_etl_craft.actions.merge.source import MergeSource
@@ -57,8 +58,19 @@ class MergeContext(MergeSource):
     def is_late(self) -> bool:
         return self.judge.is_late or self.slot is not None
 
-    def one_row_per_key(self, key: Key, relation: str) -> Keyed:
-        found = Keyed(relation, *self.checks.count_keys(key, relation))
+    def counted(self, key: Key, relation: str, *, to_compare: bool) -> Keyed:
+        """Count a relation's rows and keys, and refuse NULL keys."""
+        db, is_one_column = self.target.db, len(key.columns) == 1 and key.columns[0] not in self.fit.added
+        if to_compare and is_one_column and (bitmap := db.tuning.bitmap(relation, self.target.table, key.columns[0])):
+            words = self.fit.source.scratch.keep("Check the keys", bitmap.query).name
+            counts = f"SUM(_etl_rows), SUM({bitmap.count_bits}), COUNT(*) - COUNT(_etl_word)"
+            [(rows, keys, nulls)] = db.session.ask(f"SELECT {counts} FROM {words}")
+            if not nulls:
+                return Keyed(relation, int(rows or 0), int(keys or 0), partial(bitmap.lacking, words))
+        return Keyed(relation, *self.checks.count_keys(key, relation))
+
+    def one_row_per_key(self, key: Key, relation: str, *, to_compare: bool = False) -> Keyed:
+        found = self.counted(key, relation, to_compare=to_compare)
         return key.one_row_each(self.fit.source.scratch, found, self.fit.columns, self.order)
 
     def unless_refreshing(self, where: str) -> str:

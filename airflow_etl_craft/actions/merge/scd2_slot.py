@@ -52,7 +52,7 @@ def slot_in(merge: MergeContext, dates: Dates) -> Plan:
 
 
 def _said_of_absent_keys(merge: MergeContext, slot: Slot, outcome: Outcome) -> list[str]:
-    dates, absent = slot.dates, merge.key.lacking_in(outcome.source.relation)
+    dates, absent = slot.dates, merge.key.lacking_in(outcome.source)
     if slot.mode is Mode.ERASE:
         versions = dates.has_started
     elif merge.options.delete_missing:

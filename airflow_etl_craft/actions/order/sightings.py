@@ -16,7 +16,7 @@ from airflow_etl_craft.publishing.scratch import Kept, Scratch
 from airflow_etl_craft.tables.keys import Key, Keyed
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.warehouses.base.hashing import key_digest
-from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, Rows
+from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, Rows, one_if
 
 # A chain's keys are pruned together, so a new one starts this often.
 _LONGEST_CHAIN = timedelta(days=30)
@@ -62,24 +62,40 @@ def sight(past: Past, scratch: Scratch, key: Key, source: Keyed, met: int | None
 
     `met` is how many of its keys have a current row, if that is known.
     """
+    sighting = _compactly(past, scratch, key, source, met, finds_unmet=finds_unmet)
+    # Which keys had a row at the time is told by create_date.
+    tells_the_time = past.target.audit.column("create_date").type.sql == past.target.values.time_type
+    return sighting if tells_the_time else replace(Sighting.listing(key, source), unmet=sighting.unmet)
+
+
+def _compactly(
+    past: Past, scratch: Scratch, key: Key, source: Keyed, met: int | None, *, finds_unmet: bool
+) -> Sighting:
     target, stamps = past.target, past.target.audit
     # Every key of an SCD2 table has a live version or a flagged one.
     flagged = f"{stamps.delete_flag} = 'Y'"
-    last_rows = f"({stamps.is_live} OR {flagged})" if stamps.has_history else EVERY_ROW
-    current = stamps.is_live if stamps.has_history else EVERY_ROW
-    rows, current_rows = target.survey(last_rows, current, at_most=None if finds_unmet else 2 * source.keys + 1)
-    if rows == met or not rows:
-        sighting = Sighting.of_every_key(key)
-    elif rows > 2 * source.keys and not finds_unmet:
-        sighting = Sighting.listing(key, source)
-    else:
-        only_flagged_are_unmet = current_rows == met and rows <= 2 * source.keys
-        unmet = _unmet(past, scratch, key, source, flagged if only_flagged_are_unmet else last_rows)
-        sighting = Sighting.listing(key, source) if unmet.count > source.keys else _leavers(past, scratch, key, unmet)
-        sighting = replace(sighting, unmet=unmet)
-    # Which keys had a row at the time is told by create_date.
-    tells_the_time = stamps.column("create_date").type.sql == target.values.time_type
-    return sighting if tells_the_time else replace(Sighting.listing(key, source), unmet=sighting.unmet)
+    current, candidates = (
+        (stamps.is_live, f"({stamps.is_live} OR {flagged})") if stamps.has_history else [EVERY_ROW] * 2
+    )
+    # A small load must not read a large table just to learn that it is small.
+    most = None if finds_unmet or _follows_a_like_snapshot(past, source) else 2 * source.keys + 1
+    if most or not source.lacking:  # with that, finding the unmet rows is as quick as counting
+        rows, current_rows = target.survey(candidates, current, at_most=most)
+        if rows in (met, 0):
+            return Sighting.of_every_key(key)
+        if rows == most:
+            return Sighting.listing(key, source)
+        candidates = flagged if current_rows == met else candidates
+    unmet = _unmet(past, scratch, key, source, candidates)
+    sighting = Sighting.listing(key, source) if unmet.count > source.keys else _leavers(past, key, unmet)
+    return replace(sighting, unmet=unmet)
+
+
+def _follows_a_like_snapshot(past: Past, source: Keyed) -> bool:
+    last = next((load for load in reversed(past.entries) if past.is_own(load) and not load.is_a_delete), None)
+    if not last or last.details.mentions != Mentions.ALL_BUT:
+        return False
+    return (last.counts["source_rows"] or 0) + last.details.exceptions <= 2 * source.keys
 
 
 def _unmet(past: Past, scratch: Scratch, key: Key, source: Keyed, candidates: str) -> Kept:
@@ -87,17 +103,15 @@ def _unmet(past: Past, scratch: Scratch, key: Key, source: Keyed, candidates: st
     return scratch.keep(
         "Find the keys that the SELECT lacks",
         f"SELECT t.{LOCATOR}, {key_digest(target.values, key.columns, 't')} AS {_DIGEST}\n"
-        f"FROM {target.view(candidates)} AS t\n{key.lacking_in(source.relation)}",
+        f"FROM {target.view()} AS t\n{key.lacking_in(source, candidates)}",
     )
 
 
-def _leavers(past: Past, scratch: Scratch, key: Key, unmet: Kept) -> Sighting:
+def _leavers(past: Past, key: Key, unmet: Kept) -> Sighting:
     details = Details(key=_names(key), mentions=Mentions.ALL_BUT, exceptions=unmet.count)
     if not unmet.count:
         return Sighting(details)
-    # In SCD2, a key that was deleted twice has two rows here.
-    distinct = "DISTINCT " * past.target.audit.has_history
-    leavers = f"SELECT {distinct}{_DIGEST}, {Mark.LEFT} AS _etl_mark FROM {unmet.name}"
+    leavers = f"SELECT {_DIGEST}, {Mark.LEFT} AS _etl_mark FROM {unmet.name}"
     follows = next((entry for entry in reversed(past.entries) if _can_be_followed(past, entry, details)), None)
     if follows:
         leavers = _changes_since(past, follows, leavers)
@@ -114,15 +128,16 @@ def _can_be_followed(past: Past, entry: Entry, details: Details) -> bool:
 
 
 def _changes_since(past: Past, last: Entry, leavers: str) -> str:
-    """A key's marks alternate, so their sum shows whether it was absent from the chain's last load."""
-    marks = past.target.job.ledger.marks_of([last.chain or 0])
+    """Spell a query for the marks that turn the keys absent from a chain's last load into `leavers`."""
+    ledger = past.target.job.ledger
     both = (
-        f"SELECT {_DIGEST}, 1 AS _etl_step FROM ({leavers}) AS s\nUNION ALL\n"
-        f"SELECT key_digest, CASE mark WHEN {Mark.LEFT} THEN -1 ELSE 1 END FROM {marks} AS m"
+        f"SELECT {_DIGEST}, 1 AS _etl_is_absent, {Mark.LEFT} AS mark, NULL AS loaded_at FROM ({leavers}) AS s\n"
+        f"UNION ALL\nSELECT key_digest, 0, mark, loaded_at FROM {ledger.marks_of([last.chain or 0])} AS m"
     )
+    was_absent = one_if(f"MAX(CASE WHEN mark = {Mark.LEFT} THEN loaded_at END) = MAX(loaded_at)")
     return (
-        f"SELECT {_DIGEST}, CASE WHEN SUM(_etl_step) > 0 THEN {Mark.LEFT} ELSE {Mark.BACK} END AS _etl_mark\n"
-        f"FROM ({both}) AS s\nGROUP BY {_DIGEST} HAVING SUM(_etl_step) <> 0"
+        f"SELECT {_DIGEST}, CASE WHEN MAX(_etl_is_absent) = 1 THEN {Mark.LEFT} ELSE {Mark.BACK} END AS _etl_mark\n"
+        f"FROM ({both}) AS s\nGROUP BY {_DIGEST} HAVING MAX(_etl_is_absent) <> {was_absent}"
     )
 
 

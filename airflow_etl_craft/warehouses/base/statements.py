@@ -71,9 +71,10 @@ class Statements(ABC):
         comment = self.defines_comments and column.comment
         return self.values.definition(column) + (f" COMMENT {self.values.literal(comment)}" if comment else "")
 
-    def table_definition(self, new: NewTable, row_id_type: str, *more: str) -> str:
+    def table_definition(self, new: NewTable, row_id_type: str | None, *more: str) -> str:
         """Spell CREATE TABLE with its columns, for `create_table` to build on."""
-        definitions = ",\n  ".join([*map(self.define, new.columns), f"{self.row_id} {row_id_type}", *more])
+        row_id = [f"{self.row_id} {row_id_type}"] if row_id_type else []
+        definitions = ",\n  ".join([*map(self.define, new.columns), *row_id, *more])
         return f"CREATE TABLE {self.values.table(new.name)} (\n  {definitions}\n)"
 
     def comment_on(self, table: TableName, columns: Sequence[Column]) -> Iterator[Statement]:

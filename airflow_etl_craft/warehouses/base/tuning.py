@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,6 +11,18 @@ from airflow_etl_craft.warehouses.base.session import Session
 from airflow_etl_craft.warehouses.base.statements import Statements
 from airflow_etl_craft.warehouses.base.values import Values
 from airflow_etl_craft.warehouses.base.writes import Rows, Statement
+
+_ROWS_WORTH_A_BITMAP = 10_000
+
+
+@dataclass(frozen=True)
+class Bitmap:
+    """A way to hold a relation's keys in a few rows, one bit for each."""
+
+    query: str  # for those rows, with _etl_word (NULL for NULL keys), _etl_bits and _etl_rows
+    count_bits: str  # of one row
+    # Given where those rows are kept, and a condition, spells the rest of a FROM clause as `Key.lacking_in` does
+    lacking: Callable[[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,18 @@ class Tuning:
         return (
             f"COUNT(DISTINCT ROW({self.exact_values(key)}))" if key[1:] else f"COUNT(DISTINCT {self.exact_values(key)})"
         )
+
+    def bitmap(self, relation: str, table: Table, key: Column) -> Bitmap | None:
+        """Offer a bitmap of a relation's keys, if the table's are whole numbers that lie close together."""
+        return None
+
+    def _dense_range(self, table: Table, key: Column, rows: int) -> range | None:
+        """Return the range of a key in a table of about so many rows, if a bitmap of it would pay."""
+        if rows < _ROWS_WORTH_A_BITMAP or key.type.sql.lower() not in ("integer", "bigint"):
+            return None
+        name = self.values.column(key)
+        [(low, high)] = self.session.ask(f"SELECT MIN({name}), MAX({name}) FROM {self.values.table(table.name)}")
+        return range(low, high + 1) if low is not None and high - low < min(8 * rows, 2**31) else None
 
     def exact_values(self, columns: Sequence[Column]) -> str:
         """List columns of ``s`` for `count_keys`."""

@@ -90,6 +90,7 @@ class NewTable:
     properties: Mapping[str, Any] = field(default_factory=dict)
     lookups: Sequence[Sequence[Column]] = ()  # the column sets by which loads will search it
     updated_in_place: bool = False  # whether merges will update its rows
+    needs_row_id: bool = True  # if not, a warehouse may leave it out
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,12 @@ class DuckDBStatements(Statements):
 
     def create_table(self, new: NewTable) -> Iterator[Statement]:
         """It makes no indexes, since joins here do not use them."""
-        create_sequence, next_id = self._new_sequence(new.name, start=1)
-        yield create_sequence
-        yield Statement("Create the table", self.table_definition(new, f"BIGINT DEFAULT {next_id}"))
+        row_id = None
+        if new.needs_row_id:
+            create_sequence, next_id = self._new_sequence(new.name, start=1)
+            yield create_sequence
+            row_id = f"BIGINT DEFAULT {next_id}"
+        yield Statement("Create the table", self.table_definition(new, row_id))
         yield from self.comment_on(new.name, new.columns)
 
     def extend(

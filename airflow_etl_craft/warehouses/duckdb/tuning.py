@@ -8,6 +8,7 @@ from dataclasses import replace
 from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.schema import Column, Kind, Table
 from airflow_etl_craft.warehouses.base import Tuning
+from airflow_etl_craft.warehouses.base.tuning import Bitmap
 from airflow_etl_craft.warehouses.base.writes import Rows, Statement
 from airflow_etl_craft.warehouses.duckdb.catalog import DuckDBCatalog
 from airflow_etl_craft.warehouses.duckdb.statements import SEQUENCE_PREFIX
@@ -37,10 +38,7 @@ class DuckDBTuning(Tuning):
             return
         joined = f"{self.values.table(table.name)} AS t, {rows.relation}"
         matched = replace(rows, relation=joined, where=self.statements.located(table, rows))
-        catalog = self.statements.catalog
-        assert isinstance(catalog, DuckDBCatalog)
-        [(size,)] = catalog.look_up("estimated_size", "duckdb_tables()", table.name)
-        if (rows.count or 0) > size * _SHARE_WORTH_MOVING:
+        if (rows.count or 0) > self._size(table) * _SHARE_WORTH_MOVING:
             yield from super().update(table, replace(rows, values=self._without_unchanged_text(table, matched)))
             return
         kept = {column.name: self.values.column(column, "t") for column in table.columns if not column.computed}
@@ -67,6 +65,24 @@ class DuckDBTuning(Tuning):
             if count and high - low < min(64 * count, 2**29):
                 return f"bit_count(bitstring_agg(CAST({values} AS BIGINT) - CAST({low} AS BIGINT), 0, {high - low}))"
         return f"COUNT(DISTINCT hash({values}))"
+
+    def bitmap(self, relation: str, table: Table, key: Column) -> Bitmap | None:
+        if key.type.kind is not Kind.INTEGER or not self._dense_range(table, key, self._size(table)):
+            return None
+        selected, stored = (self.values.column(key, alias) for alias in "st")
+
+        def lacking(words: str, where: str) -> str:
+            bit = f"(_etl_bits >> CAST({stored} & 63 AS UBIGINT)) & 1"
+            return f"LEFT JOIN {words} ON _etl_word = {stored} >> 6\nWHERE COALESCE({bit}, 0) = 0 AND {where}"
+
+        bits = f"bit_or(CAST(1 AS UBIGINT) << CAST({selected} & 63 AS UBIGINT))"
+        query = f"SELECT {selected} >> 6 AS _etl_word, {bits} AS _etl_bits, COUNT(*) AS _etl_rows"
+        return Bitmap(f"{query}\nFROM {relation} AS s GROUP BY 1", "bit_count(_etl_bits)", lacking)
+
+    def _size(self, table: Table) -> int:
+        catalog = self.statements.catalog
+        assert isinstance(catalog, DuckDBCatalog)
+        return int(catalog.look_up("estimated_size", "duckdb_tables()", table.name)[0][0])
 
     def pack(self, mostly_null: Mapping[str, str]) -> tuple[Mapping[str, str], str]:
         # A NULL takes as much room as a value here, but a list that is NULL takes none for its items.

@@ -18,7 +18,10 @@ class PostgresStatements(Statements):
     def create_table(self, new: NewTable) -> Iterator[Statement]:
         # With room left in each page, an update stays in its page and need not touch the indexes.
         options = " WITH (fillfactor = 90)" if new.updated_in_place else ""
-        yield Statement("Create the table", self.table_definition(new, f"bigint {_IDENTITY.format(start=1)}") + options)
+        row_id = f"bigint {_IDENTITY.format(start=1)}" if new.needs_row_id else None
+        yield Statement("Create the table", self.table_definition(new, row_id) + options)
+        if not row_id:  # or a publication would keep its rows from being deleted
+            yield Statement("Identify its rows", f"ALTER TABLE {self.values.table(new.name)} REPLICA IDENTITY FULL")
         yield from self.comment_on(new.name, new.columns)
         yield from self._create_indexes(new.name, new.lookups)
         yield from self._identify_published_rows(new.name)
