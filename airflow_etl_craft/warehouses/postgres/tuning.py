@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from airflow_etl_craft.schema import Column, Kind, Table
 from airflow_etl_craft.warehouses.base import Tuning
 from airflow_etl_craft.warehouses.base.tuning import Bitmap
-from airflow_etl_craft.warehouses.base.writes import LOCATOR, Statement
+from airflow_etl_craft.warehouses.base.writes import LOCATOR, Statement, one_if
 from airflow_etl_craft.warehouses.postgres import queries
 from airflow_etl_craft.warehouses.postgres.catalog import look_up
 
@@ -49,8 +49,10 @@ class PostgresTuning(Tuning):
             every_word = f"generate_series({first}, {last}) AS place LEFT JOIN {words} ON _etl_word = place"
             array = f"(SELECT array_agg(COALESCE(_etl_bits, 0) ORDER BY place) FROM {every_word})"
             word = f"{array}[CAST(({stored} >> 6) - ({first}) + 1 AS integer)]"
-            # The key first: to read an audit column, a scan must take apart the whole row.
-            return f"WHERE CASE WHEN COALESCE({word} >> CAST({stored} & 63 AS integer) & 1, 0) = 0 THEN {where} END"
+            is_lacking = f"COALESCE({word} >> CAST({stored} & 63 AS integer) & 1, 0) = 0"
+            # The key comes first, since reading an audit column takes the whole row apart. The planner expects
+            # few rows of an equality, and so uses workers.
+            return f"WHERE CASE WHEN {is_lacking} THEN {one_if(where)} END = 1"
 
         bits = f"bit_or(CAST(1 AS bigint) << CAST({selected} & 63 AS integer))"
         query = f"SELECT {selected} >> 6 AS _etl_word, {bits} AS _etl_bits, COUNT(*) AS _etl_rows"
