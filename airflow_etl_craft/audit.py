@@ -11,12 +11,13 @@ from enum import StrEnum
 
 import pendulum
 
-from airflow_etl_craft.schema import Table
+from airflow_etl_craft.schema import ROW_ID, RUN_COLUMNS, Table
 from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
 
 
 class ActionName(StrEnum):
     CREATE_TABLE = "CREATE_TABLE"
+    CREATE_VIEW = "CREATE_VIEW"
     SETUP_TABLE = "SETUP_TABLE"
     OVERWRITE_TABLE = "OVERWRITE_TABLE"
     APPEND_TABLE = "APPEND_TABLE"
@@ -26,25 +27,28 @@ class ActionName(StrEnum):
     DROP_TABLE = "DROP_TABLE"
 
 
-ROW_ID = "row_id"
 WRITER_COMMENT = "etl-craft: the writer that owns the row"
 # Stands for the DAG, run and writer of rows that were there before `adopt`. No DAG id can equal it.
 ADOPTED = "(adopted)"
 
-_RUN = ("pipeline_run_id", "pipeline_id", "task_run_id")
+# When a version really started, if first_valid_from has moved its valid_from. It takes no audit_prefix.
+FIRST_SEEN = "_etl_craft_first_seen"
+
 _MERGE = ("create_date", "update_date", "created_by", "updated_by", "run_date", "hash_key", "delete_flag")
 HISTORY = ("active_flag", "valid_from", "valid_to")
 
 # In table order. The writer column, if any, and row_id follow.
 COLUMNS_FOR: dict[ActionName, tuple[str, ...]] = {
-    ActionName.CREATE_TABLE: _RUN,
-    ActionName.OVERWRITE_TABLE: (*_RUN, "update_date"),
-    ActionName.APPEND_TABLE: (*_RUN, "create_date"),
-    ActionName.SCD1_MERGE: (*_RUN, *_MERGE),
-    ActionName.SCD2_MERGE: (*_RUN, *_MERGE, *HISTORY),
+    ActionName.CREATE_TABLE: RUN_COLUMNS,
+    ActionName.OVERWRITE_TABLE: (*RUN_COLUMNS, "update_date"),
+    ActionName.APPEND_TABLE: (*RUN_COLUMNS, "create_date"),
+    ActionName.SCD1_MERGE: (*RUN_COLUMNS, *_MERGE),
+    ActionName.SCD2_MERGE: (*RUN_COLUMNS, *_MERGE, *HISTORY),
 }
 ALL_COLUMNS = (*COLUMNS_FOR[ActionName.SCD2_MERGE], ROW_ID)
 MERGES = (ActionName.SCD1_MERGE, ActionName.SCD2_MERGE)
+# The actions that make all of their rows anew, so that a load downstream may use them as a stage
+BUILDS = (ActionName.CREATE_TABLE, ActionName.CREATE_VIEW, ActionName.OVERWRITE_TABLE)
 # The actions that fill a table which setup has made.
 LOADERS = (ActionName.OVERWRITE_TABLE, ActionName.APPEND_TABLE, *MERGES)
 
@@ -93,16 +97,22 @@ def run_key(dag_id: str, run_id: str) -> str:
 
 
 def audit_names(table: Table) -> set[str]:
-    """Return the audit columns that a table has.
+    """Return the audit columns that a table has, without their prefix.
 
     An audit name that stands before pipeline_run_id came from the SELECT: an appended table may well
     have an update_date of its own.
     """
-    names = [column.name.lower() for column in table.columns]
-    block = set(names[names.index("pipeline_run_id") :]) if set(_RUN) <= set(names) else set()
+    names = unprefixed_names(table)
+    block = set(names[names.index("pipeline_run_id") :]) if set(RUN_COLUMNS) <= set(names) else set()
     if "active_flag" in block:
         block.update(set(HISTORY) & set(names))
     return block & set(ALL_COLUMNS)
+
+
+def unprefixed_names(table: Table) -> list[str]:
+    """List what follows the audit prefix in each column's name, or nothing if it does not have that."""
+    names, prefix = (column.name.lower() for column in table.columns), table.audit_prefix
+    return [name.removeprefix(prefix) if name.startswith(prefix) else "" for name in names]
 
 
 def writer_column(table: Table) -> str | None:
@@ -110,7 +120,7 @@ def writer_column(table: Table) -> str | None:
     for column in table.columns:
         if column.comment == WRITER_COMMENT or column.name.lower() == DEFAULT_WRITER_COLUMN:
             return column.name
-    names = [column.name.lower() for column in table.columns]
+    names = unprefixed_names(table)
     for place in range(2, len(names)):
         if names[place] == ROW_ID and names[place - 1] not in ALL_COLUMNS:
             follows_audit_columns = "task_run_id" in names[: place - 1] and names[place - 2] in ALL_COLUMNS

@@ -26,6 +26,7 @@ _ADOPT_ARGS = (
     Arg(("--shared",), action="store_true", help="Also add a writer column"),
     Arg(("--writer-column",), metavar="NAME", help=f"Its name, if not {DEFAULT_WRITER_COLUMN}; implies --shared"),
     Arg(("--writer-id",), metavar="ID", help="The writer that gets the existing rows; implies --shared"),
+    Arg(("--audit-prefix",), metavar="PREFIX", help="What the audit columns' names start with, such as _"),
     Arg(("--dry-run",), action="store_true", help="Print the statements, and change nothing"),
 )
 _HISTORY_ARGS = (*_TABLE_ARGS, ARG_VERBOSE, Arg(("--json",), action="store_true", help="Print JSON instead of a table"))

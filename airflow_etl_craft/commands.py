@@ -35,13 +35,16 @@ def adopt(args: argparse.Namespace) -> None:
     with _exiting_on_errors(Adopt.name, args.table):
         writer = arguments.optional(arguments.loader)(args.writer, "--for")
         options = arguments.shared(given) if args.shared or given else None
-        if not writer and (options or args.merge_key):
-            raise DefinitionError("a key or a writer needs --for, the action that will load the table. Add it.")
+        prefix = arguments.optional(arguments.prefix)(args.audit_prefix, "--audit-prefix")
+        if not writer and (options or args.merge_key or prefix):
+            raise DefinitionError(
+                "a key, a writer or a prefix needs --for, the action that will load the table. Add it."
+            )
         with _connect(args, Control(_printing_log(args.dry_run), args.dry_run)) as db:
             owner = owning(db, options) if options else Ownership()  # type: ignore[arg-type]
             run = audit.TaskRun(audit.ADOPTED, "adopt", audit.ADOPTED, audit.load_time())
             job = Job(db, args.conn_id, db.catalog.resolve(args.table), run, owner, args.database)
-            result = Adopt(job, writer=writer, merge_key=args.merge_key or ()).execute()
+            result = Adopt(job, writer=writer, merge_key=args.merge_key or (), audit_prefix=prefix).execute()
     print(result)
     if options and not args.writer_id and result.updated_rows:
         print("The existing rows belong to no writer. To give them to one, run this again with --writer-id.")
@@ -53,7 +56,7 @@ def history(args: argparse.Namespace) -> None:
         ledger = Ledger(db, db.catalog.resolve(args.table))
         with ledger.visit():
             loads = [] if ledger.missing_tables() else ledger.read(IS_SETTLED)
-            if not (loads or db.catalog.describe(ledger.table)):
+            if not (loads or db.catalog.view_text(ledger.table) or db.catalog.describe(ledger.table)):
                 raise DefinitionError("there is no such table, and the ledger has no load of one. Check its name.")
     if args.json:
         print(json.dumps([_public_columns(load) for load in loads], indent=2, default=datetime.isoformat))

@@ -54,6 +54,7 @@ def _decorator(operator: type[SqlActionOperator]) -> Callable[..., TaskDecorator
 
 
 create_table = _decorator(operators.CreateTableOperator)
+create_view = _decorator(operators.CreateViewOperator)
 setup_table = _decorator(operators.SetupTableOperator)
 overwrite_table = _decorator(operators.OverwriteTableOperator)
 append_table = _decorator(operators.AppendTableOperator)

@@ -48,11 +48,12 @@ def lineage_of(job: Job, select: Select | None, result: Result) -> OperatorLinea
 
 def _output(job: Job, result: Result) -> OutputDataset:
     facets: dict[str, Any] = {}
-    if table := job.db.catalog.describe(job.table):
+    is_a_view = job.db.catalog.view_text(job.table) is not None
+    if not is_a_view and (table := job.db.catalog.describe(job.table)):
         facets["schema"] = SchemaDatasetFacet([SchemaDatasetFacetFields(c.name, c.type.sql) for c in table.columns])
-    else:
+    elif not is_a_view:
         facets["lifecycleStateChange"] = lifecycle.LifecycleStateChangeDatasetFacet(lifecycle.LifecycleStateChange.DROP)
-    counts = {key: count for key, count in result.as_dict().items() if isinstance(count, int)}
+    counts = {key: count for key, count in result.counts.items() if count is not None}
     written = ["inserted_rows"] if result.action in _REPLACING else ["inserted_rows", "updated_rows", "deleted_rows"]
     statistics = OutputStatisticsOutputDatasetFacet(rowCount=sum(counts.get(key, 0) for key in written))
     output_facets = {"outputStatistics": statistics, "etlCraft_counts": CountsFacet(counts)}

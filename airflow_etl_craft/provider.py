@@ -6,6 +6,7 @@ from typing import Any
 
 _DECORATORS = (
     "create_table",
+    "create_view",
     "setup_table",
     "overwrite_table",
     "append_table",

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeAlias
+
+# One end of a watermark's range, as JSON can hold it. None is no limit, or no row so far.
+Bound: TypeAlias = str | int | float | None
+BOUNDS = ("watermark_from", "watermark_to")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +24,9 @@ class Result:
     unchanged_rows: int | None = None
     duplicate_rows: int | None = None
     stale_rows: int | None = None
+    rejected_rows: int | None = None
+    watermark_from: Bound = None
+    watermark_to: Bound = None
     dry_run: bool = False
     superseded: bool = False  # whether the whole load gave way to a later run
 
@@ -42,7 +49,9 @@ class Result:
     def __str__(self) -> str:
         counts = (f"{name.removesuffix('_rows')} {count:,}" for name, count in self.counts.items() if count is not None)
         notes = " (dry run)" * self.dry_run + " (superseded)" * self.superseded
-        return f"{self.action} {self.table}{notes}: {', '.join(counts)}"
+        start = "start" if self.watermark_from is None else self.watermark_from
+        covered = f"; watermark {start} to {self.watermark_to}" * (self.watermark_to is not None)
+        return f"{self.action} {self.table}{notes}: {', '.join(counts)}{covered}"
 
 
 COUNTS = tuple(field.name for field in fields(Result) if field.name.endswith("_rows"))

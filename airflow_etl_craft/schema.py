@@ -6,8 +6,13 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 from airflow_etl_craft.errors import DefinitionError, listed
+
+# The audit columns by which a table is known to be managed
+RUN_COLUMNS = ("pipeline_run_id", "pipeline_id", "task_run_id")
+ROW_ID = "row_id"
 
 
 class Kind(Enum):
@@ -69,6 +74,7 @@ class TableName:
     schema: str
     name: str
     label: str = field(default="", compare=False)  # how a user would write it
+    stand_in: str | None = field(default=None, compare=False)  # the scratch table that a dry run uses in its place
 
     def __str__(self) -> str:
         return self.label
@@ -78,10 +84,31 @@ class TableName:
 class Table:
     name: TableName
     columns: tuple[Column, ...]
-    locator: str  # the quickest way back to a row within one load
+    quick_locator: str | None = None  # a quicker way than row_id back to a row within one load
     constrained: bool = False  # whether keys or triggers make the order of writes matter
     comment: str | None = None
     intercepted: bool = False  # whether a trigger, rule or policy may skip, change or hide what is written
+    chosen_prefix: str | None = None  # for audit columns that it does not have yet
+
+    @cached_property
+    def audit_prefix(self) -> str:
+        return audit_prefix_of(self.columns) if self.chosen_prefix is None else self.chosen_prefix
+
+    def stamp(self, name: str) -> Column | None:
+        """Return the column that has an audit column's name in this table."""
+        return self.get(self.audit_prefix + name)
+
+    def stamp_name(self, name: str) -> str:
+        column = self.stamp(name)
+        return column.name if column else self.audit_prefix + name
+
+    @property
+    def row_id(self) -> str:
+        return self.stamp_name(ROW_ID)
+
+    @property
+    def locator(self) -> str:
+        return self.quick_locator or self.row_id
 
     def get(self, name: str) -> Column | None:
         return find_column(self.columns, name)
@@ -97,6 +124,7 @@ class Dependent:
     label: str  # such as "view dw.active_customer"
     rebuild: str | None = None  # the statement that puts it on a new table, if there is one
     survives_a_swap: bool = False  # though it fares better if the old table is refilled
+    allows_more_columns: bool = True
 
     @property
     def is_view(self) -> bool:
@@ -124,6 +152,14 @@ class ForeignKey:
     @property
     def label(self) -> str:
         return f"foreign key {self.name} of {self.table.schema}.{self.table.name}"
+
+
+def audit_prefix_of(columns: Sequence[Column]) -> str:
+    """Find what the audit columns' names start with. Copies of another table's may stand before them."""
+    names = [column.name.lower() for column in columns]
+    prefixes = (name.removesuffix(RUN_COLUMNS[0]) for name in names if name.endswith(RUN_COLUMNS[0]))
+    found = [prefix for prefix in prefixes if all(prefix + name in names for name in (*RUN_COLUMNS, ROW_ID))]
+    return found[-1] if found and "" not in found else ""
 
 
 def find_column(columns: Sequence[Column], name: str) -> Column | None:

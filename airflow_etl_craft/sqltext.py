@@ -65,6 +65,15 @@ class Select:
         is_simple = isinstance(tree, exp.Select) and len([*tree.find_all(exp.Query, exp.Join, exp.Table)]) == 2
         return next(iter(self.tables()), None) if is_simple else None
 
+    def columns_from_no_row(self) -> list[str]:
+        """Name the columns that read no other, such as the time of the load. They may differ from run to run."""
+        from sqlglot import exp
+
+        tree = _parse(self.text, self.dialect)
+        if not (isinstance(tree, exp.Select) and tree.find(exp.From)):
+            return []
+        return [column.alias for column in tree.selects if column.alias and not column.find(exp.Column, exp.Star)]
+
     def _writes(self, tokens: list[Token]) -> bool:
         from sqlglot import exp
 
@@ -142,6 +151,10 @@ class Order:
     def spelled(self) -> str:
         return ", ".join(term.spelled for term in self.terms)
 
+    @property
+    def backwards(self) -> Order:
+        return Order(tuple(SortTerm(term.sql, not term.descending, not term.nulls_first) for term in self.terms))
+
     @classmethod
     def read(cls, text: str, dialect: str) -> Order:
         sql = Condition.read(text, dialect, "dedupe_order").sql
@@ -197,6 +210,14 @@ def tables_in(sql: str, dialect: str) -> list[str] | None:
         if isinstance(table.this, exp.Identifier) and (table.db or table.name.lower() not in ctes)
     )
     return [name for name in dict.fromkeys(names) if _TABLE_NAME.fullmatch(name)]
+
+
+def selects_a_star(sql: str, dialect: str) -> bool:
+    """Tell whether a query may return every column of a table, whichever that has."""
+    from sqlglot import exp
+
+    tree = _parse(sql, dialect)
+    return tree is None or (isinstance(tree, exp.Query) and tree.is_star)
 
 
 def _tokens(text: str, dialect: str, argument: str) -> list[Token] | None:

@@ -11,10 +11,10 @@ from airflow_etl_craft.actions.setup import lookups
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DataError, DefinitionError
 from airflow_etl_craft.publishing import Publisher
-from airflow_etl_craft.publishing.plan import AdoptTable, Claim, Plan
+from airflow_etl_craft.publishing.plan import Claim, ExtendTable, Plan
 from airflow_etl_craft.publishing.publisher import LedgerUse
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Column, Kind, Table, pick_column
+from airflow_etl_craft.schema import ROW_ID, Column, Kind, Table, pick_column
 from airflow_etl_craft.tables.audit_columns import define_audit_columns
 from airflow_etl_craft.tables.keys import Key
 from airflow_etl_craft.tables.target import Target, own_columns_in_the_way
@@ -28,6 +28,7 @@ class Adopt(Action):
     ledger_use = LedgerUse.SHARES
     writer: ActionName | None  # None asks only for the ledger
     merge_key: Sequence[str]
+    audit_prefix: str | None
 
     @property
     def claim(self) -> Claim:
@@ -42,8 +43,9 @@ class Adopt(Action):
 
     def _plan(self, table: Table, writer: ActionName) -> Plan:
         job = self.job
+        table = self._with_its_prefix(table)
         job.owner.check_table(table)
-        wanted = define_audit_columns(job.db.values, writer, job.owner.column)
+        wanted = define_audit_columns(job.db.values, writer, job.owner.column, table.audit_prefix)
         self._refuse_clashes(table, wanted)
         lacking = [column for column in wanted if not table.get(column.name)]
         adopted = Target.of(job, replace(table, columns=(*table.columns, *lacking)), audit.COLUMNS_FOR[writer])
@@ -51,23 +53,32 @@ class Adopt(Action):
         if writer in audit.MERGES:
             self._refuse_unless_mergeable(table, adopted, key)
         keys = [self.merge_key] if key else []
-        searches = lookups(list(adopted.table.columns), writer, job.owner, keys, among="the table")
-        write = AdoptTable(table, lacking, searches, *self._filling(adopted, wanted, key))
+        searches = lookups(adopted.table, writer, job.owner, keys, among="the table")
+        write = ExtendTable(table, lacking, searches, *self._filling(adopted, writer, key))
         return Plan([write], lambda written: Result(updated_rows=written.restamped))
+
+    def _with_its_prefix(self, table: Table) -> Table:
+        prefix = table.audit_prefix if self.audit_prefix is None else self.audit_prefix
+        if prefix != table.audit_prefix and table.stamp(ROW_ID) and audit.audit_names(table):
+            raise DefinitionError(
+                f"the table has its audit columns already, such as {table.row_id!r}. Leave out --audit-prefix."
+            )
+        return replace(table, chosen_prefix=prefix)
 
     def _refuse_clashes(self, table: Table, wanted: list[Column]) -> None:
         """Refuse to take over a column that holds the user's data."""
         managed = audit.audit_names(table)
         if managed:
-            managed |= {audit.ROW_ID}
+            managed |= {ROW_ID}
         if "active_flag" in managed and self.writer is not ActionName.SCD2_MERGE:
             raise DefinitionError("the table keeps SCD2 history. Adopt it for SCD2_MERGE.")
         # History from another tool brings its own intervals, and a writer column its own owners.
-        interval = [table.get("valid_from"), table.get("valid_to")]
+        interval = [table.stamp("valid_from"), table.stamp("valid_to")]
         if all(column and column.type.kind in (Kind.TIMESTAMP, Kind.INSTANT) for column in interval):
             managed |= {"valid_from", "valid_to"}
         names = [column.name for column in wanted if column.name != self.job.owner.column]
-        if clashes := [name for name in (*names, audit.ROW_ID) if table.get(name) and name not in managed]:
+        ours = {table.audit_prefix + name for name in managed}
+        if clashes := [name for name in (*names, table.audit_prefix + ROW_ID) if table.get(name) and name not in ours]:
             raise own_columns_in_the_way(clashes)
 
     def _refuse_unless_mergeable(self, table: Table, adopted: Target, key: list[Column]) -> None:
@@ -78,17 +89,17 @@ class Adopt(Action):
         rows, writer = db.values.table(table.name), table.get(self.job.owner.column or "")
         db.session.ask(f"SELECT {_hash(adopted, key)} FROM {rows} WHERE {NO_ROW}", "Try hashing the columns")
         owned_key = Key(db, [*key, *([writer] if writer else [])])
-        has_intervals = self.writer is ActionName.SCD2_MERGE and table.get("valid_to")
+        has_intervals = self.writer is ActionName.SCD2_MERGE and table.stamp("valid_to")
         current = f"{adopted.audit.valid_to} IS NULL" if has_intervals else EVERY_ROW
         nulls = " OR ".join(f"COUNT({name}) = 0" for name in Key(db, key).names("s"))
         if keys := owned_key.sample(rows, current, having=f"COUNT(*) > 1 OR {nulls}"):
             raise DataError(f"some keys are NULL or repeated ({keys}). Complete --merge-key, or fix those rows.")
         if self.writer is ActionName.SCD2_MERGE:
             adopted.refuse_one_row_per_key(key)
-        if has_intervals and not table.get("active_flag"):
+        if has_intervals and not table.stamp("active_flag"):
             _refuse_unsound_intervals(adopted, owned_key)
 
-    def _filling(self, target: Target, wanted: list[Column], key: list[Column]) -> tuple[dict[str, str], str]:
+    def _filling(self, target: Target, action: ActionName, key: list[Column]) -> tuple[dict[str, str], str]:
         """Spell the assignments and the rows that need them.
 
         Only gaps are filled, so that a second run changes nothing and finishes an interrupted one.
@@ -99,7 +110,6 @@ class Adopt(Action):
             **dict.fromkeys(audit.COLUMNS_FOR[ActionName.CREATE_TABLE], adopted),
             **{name: columns.moment(target.now, name) for name in ("create_date", "update_date") if name in columns},
             **{"created_by": user, "updated_by": user, "delete_flag": "'N'", "hash_key": _hash(target, key)},
-            **self.job.owner.stamps(values),
         }
         if self.writer is ActionName.SCD2_MERGE:
             # A row that SCD1 had flagged becomes a version that ended when it was flagged.
@@ -108,12 +118,16 @@ class Adopt(Action):
             fills["valid_to"] = flagged_at
             fills["active_flag"] = f"CASE WHEN COALESCE({columns.valid_to}, {flagged_at}) IS NULL THEN 'Y' ELSE 'N' END"
         # run_date stays empty: no run is known to be older than these rows.
-        current = {column.name: columns.spell(column.name) for column in wanted if column.name != "run_date"}
-        if (writer := self.job.owner.column) and fills[writer] != adopted:
+        filled = {columns.column(name): fills[name] for name in audit.COLUMNS_FOR[action] if name != "run_date"}
+        current = {column: values.column(column) for column in filled}
+        for name, writer_id in self.job.owner.stamps(values).items():
+            writer = target.table[name]
             # Rows that an earlier adoption left without a writer can still be given one.
-            current[writer] = f"NULLIF({current[writer]}, {adopted})"
-        assignments = {target.table[name].name: f"COALESCE({now}, {fills[name]})" for name, now in current.items()}
-        return assignments, " OR ".join(f"{now} IS NULL" for name, now in current.items() if name != "valid_to")
+            unowned = values.column(writer) if writer_id == adopted else f"NULLIF({values.column(writer)}, {adopted})"
+            filled[writer], current[writer] = writer_id, unowned
+        assignments = {column.name: f"COALESCE({current[column]}, {fill})" for column, fill in filled.items()}
+        gaps = (f"{now} IS NULL" for column, now in current.items() if column != target.table.stamp("valid_to"))
+        return assignments, " OR ".join(gaps)
 
 
 def _hash(target: Target, key: list[Column]) -> str:

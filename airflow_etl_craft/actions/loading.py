@@ -2,74 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from airflow_etl_craft.actions.order import mentions
 from airflow_etl_craft.actions.order.mentions import BORN, Mentioned
-from airflow_etl_craft.actions.order.stages import Inputs
-from airflow_etl_craft.errors import DefinitionError, refuse_empty
+from airflow_etl_craft.errors import refuse_empty
 from airflow_etl_craft.ledger.entry import Entry
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import Plan, Record, ReplaceRows, Written
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.sqltext import Select
-from airflow_etl_craft.tables.checks import RowChecks, fit_checks, owner_checks, user_checks
 from airflow_etl_craft.tables.fit import Fit
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.renames import refuse_if_renamed
-from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
 from airflow_etl_craft.tables.unrecorded import cannot_tell
 from airflow_etl_craft.warehouses.base.writes import Rows, with_columns
-
-
-@dataclass(frozen=True)
-class Query:
-    """The user's SELECT, fitted to the table, and the stages that it reads."""
-
-    fit: Fit
-    inputs: Inputs
-
-    @classmethod
-    def prepare(
-        cls, publisher: Publisher, select: Select, target: Target, *, evolve: bool, complete: bool, builds: bool = False
-    ) -> Query:
-        source = Source.describe(publisher.scratch, select, target.table.name)
-        fit = Fit.of_rows(source, target, evolve=evolve, complete=complete)
-        return cls(fit, Inputs.of(target.job, select, builds=builds))
-
-    def staged(self) -> Query:
-        return replace(self, fit=self.fit.staged())
-
-    def checked(self, conditions: Mapping[str, str]) -> Query:
-        """Refuse rows that break a rule. Finding out stages them."""
-        db, fit = self.fit.target.db, self.fit
-        checks = RowChecks(db, [*user_checks(db, conditions), *fit_checks(fit), *owner_checks(fit)])
-        if not checks.need_a_stage:
-            return self
-        staged = self.staged()
-        checks.enforce(staged.fit.source, staged.fit)
-        return staged
-
-    def reads_target(self) -> bool:
-        assert self.fit.source.stage, "some warehouses can tell only once the SELECT has run"
-        catalog, name = self.fit.target.db.catalog, self.fit.target.table.name
-        return str(name) in self.inputs.origins or bool(catalog.reads(self.inputs.select, [name], name))
-
-    def for_a_refresh(self) -> Query:
-        """Refuse a SELECT that may skip the rows that a full refresh removes. Finding out stages it."""
-        target, sole_table = self.fit.target, self.inputs.select.sole_table()
-        picks_rows_to_keep = sole_table and target.db.catalog.resolve(sole_table) == target.table.name
-        if picks_rows_to_keep or not target.has_rows():
-            return self
-        if (staged := self.staged()).reads_target():
-            raise DefinitionError(
-                "the SELECT reads the rows that full_refresh would remove, so whatever it skips as loaded would be "
-                "lost. Leave that filter out when refreshing, as with {% if not params.full_refresh %}."
-            )
-        return staged
 
 
 def take_turn(publisher: Publisher, target: Target, effective_at: datetime | None = None) -> Past:
@@ -96,7 +44,7 @@ def why_not_insert_directly(publisher: Publisher, fit: Fit) -> str | None:
 def plan_to_replace(
     publisher: Publisher,
     past: Past,
-    query: Query,
+    fit: Fit,
     replacing: Callable[[Rows], ReplaceRows],
     record: Record,
     outlasting: Sequence[Entry],
@@ -104,7 +52,6 @@ def plan_to_replace(
     allow_empty: bool,
 ) -> Plan:
     """Plan to put the SELECT's rows in the place of some others. `outlasting` is as for `without_stale_rows`."""
-    fit = query.fit.after(past)
     if outlasting or why_not_insert_directly(publisher, fit):
         fit = fit.staged()
         refuse_empty(fit.source.count, allow_empty)
@@ -132,11 +79,8 @@ def without_stale_rows(fit: Fit, past: Past, outlasting: Sequence[Entry]) -> Fit
         raise cannot_tell("which rows they removed")
     unborn = {BORN: values.cast("NULL", values.type(values.time_type))}
     answers = later.look_up(with_columns(fit.relation(), unborn), fit.columns)
-    query = f"SELECT {values.columns(fit.columns)} FROM {answers} AS s WHERE NOT ({mentions.IS_MENTIONED})"
-    source = replace(
-        fit.source, columns=tuple(fit.columns), stage=scratch.keep("Leave out what later runs settled", query)
-    )
-    return replace(fit, source=source, pairs={column: column for column in fit.columns})
+    query = f"SELECT {values.columns(fit.held)} FROM {answers} AS s WHERE NOT ({mentions.IS_MENTIONED})"
+    return fit.holding(scratch.keep("Leave out what later runs settled", query))
 
 
 def plan_to_give_way(past: Past, record: Record) -> Plan:

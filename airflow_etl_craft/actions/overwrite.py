@@ -5,33 +5,29 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from airflow_etl_craft.actions.base import Action
-from airflow_etl_craft.actions.loading import Query, plan_to_give_way, plan_to_replace, take_turn
+from airflow_etl_craft.actions.load import Load
+from airflow_etl_craft.actions.loading import plan_to_give_way, plan_to_replace
 from airflow_etl_craft.actions.options import OverwriteOptions
 from airflow_etl_craft.actions.order.rebuilding import gives_way, loads_that_outlast
+from airflow_etl_craft.actions.query import Query
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import Plan
-from airflow_etl_craft.sqltext import Select
-from airflow_etl_craft.tables.target import Target
+from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW
 
 
 @dataclass(frozen=True)
-class Overwrite(Action):
+class Overwrite(Load):
     name = ActionName.OVERWRITE_TABLE
-    select: Select
     options: OverwriteOptions
 
-    def plan(self, publisher: Publisher) -> Plan:
-        target, evolve = Target.open(self.job, self.name), self.options.schema_evolution
-        query = Query.prepare(publisher, self.select, target, evolve=evolve, complete=True, builds=True)
-        return publisher.guarding(target.table, target.own, lambda: self._plan(publisher, query))
+    def plan_rows(self, publisher: Publisher, query: Query) -> Plan:
+        query, past = self.in_turn(publisher, self.admit(publisher, query).checked())
+        return query.completing(self._plan(publisher, query, past))
 
-    def _plan(self, publisher: Publisher, query: Query) -> Plan:
+    def _plan(self, publisher: Publisher, query: Query, past: Past) -> Plan:
         options, recipe = self.options, query.inputs.recipe
-        query = query.checked(options.checks)
-        past = take_turn(publisher, query.fit.target)
         target, record = past.target, query.inputs.noted_in(past.record(self.name))
         if gives_way(past, recipe, options.allow_stale):
             return plan_to_give_way(past, record)
@@ -41,4 +37,6 @@ class Overwrite(Action):
         scopes = (self.job.owner.scope_of(load.details.scope, target.table) for load in outlasting if load.is_a_build)
         whens = "".join(f" WHEN {scope} THEN 1" for scope in dict.fromkeys(scopes))
         replacing = partial(target.replacing, f"CASE{whens} ELSE 0 END = 0" if whens else EVERY_ROW)
-        return plan_to_replace(publisher, past, query, replacing, record, outlasting, allow_empty=options.allow_empty)
+        return plan_to_replace(
+            publisher, past, query.fit, replacing, record, outlasting, allow_empty=options.allow_empty
+        )

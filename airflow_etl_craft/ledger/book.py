@@ -12,7 +12,7 @@ from typing import Any
 
 from airflow_etl_craft.errors import ConflictError, DefinitionError, LoadError, WarehouseError
 from airflow_etl_craft.ledger import format
-from airflow_etl_craft.ledger.entry import KEYS_KEPT_FOR, UNSETTLED, Entry, State
+from airflow_etl_craft.ledger.entry import KEYS_KEPT_FOR, UNSETTLED, Entry, Mark, State
 from airflow_etl_craft.schema import Table, TableName
 from airflow_etl_craft.warehouses.base import Transactions, Warehouse
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NO_ROW, NewTable, Rows, Statement, all_of
@@ -49,6 +49,10 @@ class Ledger:
     def spell(self, value: str | int | datetime | None) -> str:
         return format.spell(self.db.values, value)
 
+    def in_utc(self, time: str) -> str:
+        """Spell one of its times, for Python to read."""
+        return self.db.values.in_utc(time, self.loads["loaded_at"].type)
+
     @property
     def of_the_table(self) -> str:
         return f"table_name = {self.spell(self.table.name)}"
@@ -80,12 +84,28 @@ class Ledger:
         rows = self._ask(f"SELECT {format.select_list(values, self.loads.columns)} FROM ({found}) AS l WHERE {wanted}")
         return sorted(map(format.as_entry, rows), key=lambda entry: (entry.loaded_at, entry.load_id))
 
+    def latest(self, where: str, most: int) -> list[Entry]:
+        """Return so many of the table's entries that meet `where`, from the latest-dated run backwards."""
+        columns, order = format.select_list(self.db.values, self.loads.columns), "l.run_time DESC, l.loaded_at DESC"
+        query = f"SELECT {columns} FROM {self._loads} AS l WHERE {all_of(self.of_the_table, where)}"
+        return list(map(format.as_entry, self._ask(f"{query} ORDER BY {order} LIMIT {most}")))
+
+    def task_runs(self, where: str) -> str:
+        """Spell a query for the task_run_id of the table's entries that meet `where`."""
+        return f"SELECT task_run_id FROM {self._loads} WHERE {all_of(self.of_the_table, where)}"
+
+    def summary(self, *aggregates: str) -> Sequence[Any]:
+        """Work out aggregates over the table's entries."""
+        [row] = self._ask(f"SELECT {', '.join(aggregates)} FROM {self._loads} WHERE {self.of_the_table}")
+        return list(row)
+
     def marks_of(self, chains: Collection[int]) -> str:
         """Spell the rows that some chains have in the keys table, each with its load's chain and time."""
         members = f"SELECT * FROM {self._loads} WHERE {self.of_the_table} AND {among('chain', chains)} AND {IS_SETTLED}"
         return (
             "(SELECT k.key_digest, k.mark, l.chain, l.loaded_at\n"
-            f"FROM {self.db.values.table(self.keys.name)} AS k JOIN ({members}) AS l ON l.load_id = k.load_id)"
+            f"FROM {self.db.values.table(self.keys.name)} AS k JOIN ({members}) AS l ON l.load_id = k.load_id\n"
+            f"WHERE k.mark <> {Mark.REJECTED})"
         )
 
     def count(self, where: str) -> int:

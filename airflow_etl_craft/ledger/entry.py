@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
 
-from airflow_etl_craft.audit import MERGES, ActionName, TaskRun
+from airflow_etl_craft.audit import BUILDS, MERGES, ActionName, TaskRun
 
 KEYS_KEPT_FOR = timedelta(days=90)
 
@@ -37,6 +37,7 @@ class Mark(IntEnum):
     LISTED = 0
     LEFT = 1  # from this load on, the loads of its chain did not see the key
     BACK = 2  # and from this one on, they did again
+    REJECTED = 3  # this delete_missing load says nothing of the key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,13 +60,20 @@ class Details:
     mentions: Mentions | None = None
     exceptions: int = 0  # how many keys are listed, or have left
     deletes_missing: bool = False
+    spared: int = 0  # how many rejected keys are listed
+    first_valid_from: str | None = None
     first_loaded: str | None = None  # when its task first loaded its effective_at
-    blank: Sequence[str] = ()  # with preserve_target, the columns in which its SELECT had a NULL
+    blank: Sequence[str] = ()  # the columns in which it may have kept a stored value
     chain_started: str | None = None
     # What the SELECT drew on
     recipe: str | None = None
     stages: Sequence[str] = ()
     origins: Sequence[str] = ()  # those of the tables loaded downstream that its rows come from
+    # Watermarks
+    watermark: str | None = None  # the column and its kind
+    mark: str | None = None  # where the next load starts: watermark_to, unless that is a rejected row's
+    source_loads: int = 0  # how many loads its managed sources had, just before the SELECT ran
+    last_source_load: str | None = None
     # While it is pending
     undoes: Sequence[int] = ()
     sender: str | None = None  # the comment on its statements
@@ -85,6 +93,8 @@ class Entry:
     data_time: datetime
     loaded_at: datetime  # later than that of every earlier load of the same rows
     counts: Mapping[str, int | None] = field(default_factory=dict)
+    watermark_from: str | None = None
+    watermark_to: str | None = None
     state: str = State.LANDED
 
     load_id: int
@@ -108,7 +118,7 @@ class Entry:
 
     @property
     def is_a_build(self) -> bool:
-        return self.action in (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE)
+        return self.action in BUILDS
 
     @property
     def is_a_feed(self) -> bool:
@@ -139,4 +149,5 @@ class Entry:
 
     def is_forgotten(self, now: datetime) -> bool:
         """Tell whether the list of its keys is pruned, or is about to be."""
-        return self.details.exceptions > 0 and not (self.keeps_keys and now - self.loaded_at <= KEYS_KEPT_FOR)
+        has_a_list = self.details.exceptions + self.details.spared > 0
+        return has_a_list and not (self.keeps_keys and now - self.loaded_at <= KEYS_KEPT_FOR)

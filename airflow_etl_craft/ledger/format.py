@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from airflow_etl_craft.ledger.entry import Details, Entry, Witness
-from airflow_etl_craft.result import COUNTS
+from airflow_etl_craft.result import BOUNDS, COUNTS
 from airflow_etl_craft.schema import POINTS_IN_TIME, Column, Role, TableName
 from airflow_etl_craft.warehouses.base import Values
 from airflow_etl_craft.warehouses.base.values import in_utc
@@ -22,6 +22,7 @@ PUBLIC: dict[str, str | int] = {
     **{"table_name": 255, "dag_id": 250, "task_id": 250, "run_id": 250, "map_index": _NUMBER, "action": 32},
     **dict.fromkeys(("data_time", "loaded_at"), _TIME),
     **dict.fromkeys(COUNTS, _NUMBER),
+    **dict.fromkeys(BOUNDS, _TEXT),
     "state": 16,
 }
 _PRIVATE: dict[str, str | int] = {

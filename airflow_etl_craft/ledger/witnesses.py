@@ -17,12 +17,12 @@ def written_by(values: Values, table: Table, task_run_id: str) -> str:
     """Spell the condition for a task run's rows, in a way that an index can serve."""
     # Twelve digits of an ownership mark may follow the id.
     first, last = values.literal(task_run_id), values.literal(task_run_id + "9" * 12)
-    return f"{values.column(table['task_run_id'])} BETWEEN {first} AND {last}"
+    return f"{values.column(table[table.stamp_name('task_run_id')])} BETWEEN {first} AND {last}"
 
 
 def task_run_of(values: Values, table: Table, alias: str | None = None) -> str:
     """Spell a row's task_run_id without any ownership mark."""
-    return f"SUBSTR({values.column(table['task_run_id'], alias)}, 1, {audit.TASK_RUN_ID_WIDTH})"
+    return f"SUBSTR({values.column(table[table.stamp_name('task_run_id')], alias)}, 1, {audit.TASK_RUN_ID_WIDTH})"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Witnesses:
     @property
     def _time(self) -> Column | None:
         """The column that holds the time of a row's last write, if it can be relied on."""
-        stamps = (self.table[name] for name in ("update_date", "create_date") if name in audit.audit_names(self.table))
+        stamps = (
+            self.table.stamp(name) for name in ("update_date", "create_date") if name in audit.audit_names(self.table)
+        )
         column = next(stamps, None)
         return column if column and column.type.sql == self.db.values.time_type and not self.table.intercepted else None
 

@@ -8,10 +8,12 @@ from airflow_etl_craft.operators.drop import DropTableOperator
 from airflow_etl_craft.operators.merge import Scd1MergeOperator, Scd2MergeOperator
 from airflow_etl_craft.operators.overwrite import OverwriteTableOperator
 from airflow_etl_craft.operators.setup import SetupTableOperator
+from airflow_etl_craft.operators.view import CreateViewOperator
 
 __all__ = [
     "AppendTableOperator",
     "CreateTableOperator",
+    "CreateViewOperator",
     "DeleteRowsOperator",
     "DropTableOperator",
     "OverwriteTableOperator",

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import Any, TypeAlias, TypeVar, cast
 
 import pendulum
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.errors import DefinitionError
+from airflow_etl_craft.checks import AnyCheck, Check, RowCount, Unique
+from airflow_etl_craft.errors import DefinitionError, listed
 from airflow_etl_craft.shared import SharedOptions
 from airflow_etl_craft.sqltext import table_name
+from airflow_etl_craft.tables.fit import Drift
 
 Columns: TypeAlias = str | Sequence[str]
 Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
 Shared: TypeAlias = bool | Mapping[str, Any] | SharedOptions | None
+Checks: TypeAlias = Mapping[str, str | AnyCheck | Mapping[str, Any]] | None
+Evolution: TypeAlias = bool | str | Collection[str]
+Lookback: TypeAlias = timedelta | float | Decimal | None
 
 T = TypeVar("T")
 
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_PREFIX = re.compile(r"(?!\d|_etl_)[a-z0-9_]{0,30}")
 _STARTS_LIKE_SQL = re.compile(r"(?i)\s*(\(|--|/\*|(select|with|from|values|table)\s)")
 
 
@@ -33,6 +41,8 @@ def is_settled(value: Any) -> bool:
         return "{{" not in value and "{%" not in value
     if isinstance(value, SharedOptions):
         return is_settled(value.serialize())
+    if isinstance(value, Check):
+        return is_settled(value.condition)
     if isinstance(value, Mapping):
         return all(map(is_settled, value.values()))
     if isinstance(value, list | tuple):
@@ -93,10 +103,59 @@ def fraction(value: Any, argument: str) -> float:
     return float(value)
 
 
-def conditions(value: Any, argument: str) -> dict[str, str]:
+def checks(value: Any, argument: str) -> dict[str, AnyCheck]:
     if not isinstance(value or {}, Mapping):
         raise DefinitionError(f"{argument} is {value!r}. Give it a dict of names and SQL conditions.")
-    return {str(name): text(sql, f"check {name!r}") for name, sql in (value or {}).items()}
+    return {str(name): _check(check, f"check {name!r}") for name, check in (value or {}).items()}
+
+
+def _check(value: Any, argument: str) -> AnyCheck:
+    """Read a check, a condition, or the dict that stands for a check in YAML or in an XCom."""
+    if isinstance(value, AnyCheck):
+        return value
+    if not isinstance(value, Mapping):
+        return Check(text(value, argument))
+    given = dict(value)
+    on_fail = given.pop("on_fail", "fail")
+    match list(given.items()):
+        case [("check", condition)]:
+            return Check(condition, on_fail=on_fail)
+        case [("unique", names)]:
+            return Unique(*columns(names, argument), on_fail=on_fail)
+        case [("row_count", Mapping() as limits)] if set(limits) <= {"min", "max"}:
+            return RowCount(**limits, on_fail=on_fail)
+    raise DefinitionError(
+        f"{argument} is {value!r}. Beside on_fail, give it one of check (a condition), unique (columns) and "
+        "row_count (min and max)."
+    )
+
+
+def evolution(value: Any, argument: str) -> frozenset[Drift]:
+    if isinstance(value, bool):
+        return frozenset((Drift.ADD, Drift.WIDEN) if value else ())
+    names = [value] if isinstance(value, str) else value
+    if isinstance(names, list | tuple | set | frozenset) and all(name in list(Drift) for name in names):
+        return frozenset(map(Drift, names))
+    if str(value).strip().lower() in _WORDS:
+        return evolution(flag(value, argument), argument)
+    raise DefinitionError(f"{argument} is {value!r}. Make it True, False, or a set out of {listed(map(str, Drift))}.")
+
+
+def lookback(value: Any, argument: str) -> timedelta | Decimal:
+    if isinstance(value, timedelta) and value >= timedelta():
+        return value
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and 0 <= float(value) < math.inf:
+        return Decimal(str(value))
+    raise DefinitionError(f"{argument} is {value!r}. Give it a timedelta or a number that is not negative.")
+
+
+def prefix(value: Any, argument: str) -> str:
+    if not (isinstance(value, str) and _PREFIX.fullmatch(value.lower())):
+        raise DefinitionError(
+            f"{argument} is {value!r}. Give it up to 30 letters, digits and underscores, such as '_' or 'dw_', that "
+            "start with neither a digit nor '_etl_'."
+        )
+    return value.lower()
 
 
 def parameters(value: Any, argument: str) -> Parameters:
@@ -171,11 +230,15 @@ class Reader:
     optional_columns = _method(optional(columns), None)
     optional_flag = _method(optional(flag), None)
     optional_loader = _method(optional(loader), None)
+    optional_lookback = _method(optional(lookback), None)
+    optional_prefix = _method(optional(prefix), None)
+    optional_table = _method(optional(table), None)
     optional_moment = _method(optional(moment), cast(datetime | None, audit.BEGINNING_OF_TIME))
     optional_text = _method(optional(text), None)
     announcement = _method(announcement, "always")
     columns = _method(columns, ["column"])
-    conditions = _method(conditions, dict[str, str]())
+    checks = _method(checks, dict[str, AnyCheck]())
+    evolution = _method(evolution, frozenset[Drift]())
     flag = _method(flag, False)
     fraction = _method(fraction, 0.0)
     parameters = _method(parameters, None)

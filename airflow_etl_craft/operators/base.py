@@ -17,6 +17,7 @@ from airflow_etl_craft import airflow_compat, audit
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.assets import announce
 from airflow_etl_craft.audit import ActionName, TaskRun
+from airflow_etl_craft.checks import Check
 from airflow_etl_craft.errors import DefinitionError, LoadError, naming
 from airflow_etl_craft.operators import arguments
 from airflow_etl_craft.operators.arguments import RENDERED, Parameters, Reader, Shared
@@ -50,7 +51,7 @@ class CommonOptions:
 
 
 class SqlActionOperator(BaseSQLOperator):
-    """The base of the eight operators.
+    """The base of the operators.
 
     :param conn_id: an Airflow connection to the warehouse. Templated.
     :param table: ``name``, ``schema.name`` or ``catalog.schema.name``, with quotes where SQL needs them.
@@ -242,6 +243,8 @@ class SqlActionOperator(BaseSQLOperator):
             rendered = self.render_template(content.serialize(), context, jinja_env, seen_oids)
             with naming(self.action, self.table):
                 return arguments.shared(rendered)
+        if isinstance(content, Check):
+            return replace(content, condition=self.render_template(content.condition, context, jinja_env, seen_oids))
         if content is vars(self).get("sql") and arguments.is_sql_file(content):
             return self.render_file(self.sql, context, jinja_env)
         if isinstance(content, str):

@@ -10,8 +10,9 @@ from airflow_etl_craft.actions.create import Create
 from airflow_etl_craft.actions.options import CreateOptions
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
-from airflow_etl_craft.operators.arguments import RENDERED, Parameters, Reader
+from airflow_etl_craft.operators.arguments import RENDERED, Checks, Parameters, Reader
 from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
+from airflow_etl_craft.operators.loading import read_screening
 from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.tables.job import Job
@@ -35,7 +36,11 @@ class CreateTableOperator(SqlActionOperator):
     :param parameters: values for the driver to bind into the SELECT. Templated.
     :param allow_empty: if False, a SELECT with no rows fails the task.
     :param allow_stale: whether an older run may replace a later one's rows. By default it rebuilds only a stage.
-    :param checks: named SQL conditions that every source row must meet. Templated.
+    :param keep_loaded: refuse to replace a table that was made for appends or merges.
+    :param checks: named SQL conditions that every source row must meet, or `airflow_etl_craft.checks`. Templated.
+    :param reject_table: where rejected rows go; by default the table's name plus ``_rejected``. Templated.
+    :param max_rejected: the largest share of the source that may be rejected.
+    :param audit_prefix: what the audit columns' names start with, to keep them apart from the SELECT's.
     :param table_properties: Iceberg properties such as ``partitioning``; ignored elsewhere. Templated.
     :param shared: pass False to replace a table that holds another DAG's rows.
 
@@ -43,7 +48,7 @@ class CreateTableOperator(SqlActionOperator):
     """
 
     action = ActionName.CREATE_TABLE
-    template_fields: Sequence[str] = (*SELECT_FIELDS, "checks", "table_properties")
+    template_fields: Sequence[str] = (*SELECT_FIELDS, "checks", "reject_table", "table_properties")
 
     def __init__(
         self,
@@ -54,7 +59,11 @@ class CreateTableOperator(SqlActionOperator):
         parameters: Parameters = None,
         allow_empty: bool = True,
         allow_stale: bool | None = None,
-        checks: Mapping[str, str] | None = None,
+        keep_loaded: bool = False,
+        checks: Checks = None,
+        reject_table: str | None = None,
+        max_rejected: float = 0.1,
+        audit_prefix: str | None = None,
         table_properties: Mapping[str, Any] | None = None,
         shared: Literal[False] | None = None,
         dry_run: bool | str = False,
@@ -65,7 +74,11 @@ class CreateTableOperator(SqlActionOperator):
         self.parameters = parameters
         self.allow_empty = allow_empty
         self.allow_stale = allow_stale
+        self.keep_loaded = keep_loaded
         self.checks = checks
+        self.reject_table = reject_table
+        self.max_rejected = max_rejected
+        self.audit_prefix = audit_prefix
         self.table_properties = table_properties
         self.shared = shared
         self.check_arguments()
@@ -79,7 +92,9 @@ class CreateTableOperator(SqlActionOperator):
         return CreateOptions(
             allow_empty=read.flag(self.allow_empty, "allow_empty"),
             allow_stale=read.optional_flag(self.allow_stale, "allow_stale"),
-            checks=read.conditions(self.checks, "checks"),
+            keep_loaded=read.flag(self.keep_loaded, "keep_loaded"),
+            screening=read_screening(read, self.checks, self.reject_table, self.max_rejected),
+            audit_prefix=read.optional_prefix(self.audit_prefix, "audit_prefix"),
             table_properties=read.properties(self.table_properties, "table_properties"),
         )
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class DropTableOperator(SqlActionOperator):
-    """Drop a table, once this DAG's create task for it has succeeded in this run.
+    """Drop a table or a view, once this DAG's create task for it has succeeded in this run.
 
     It works as a teardown task. `SqlActionOperator` describes the arguments.
     """
@@ -38,7 +38,11 @@ class DropTableOperator(SqlActionOperator):
         return Drop(job)
 
     def _pass_gate(self, job: Job, ti: Any, peers: Peers) -> None:
-        creates = {task.task_id for task in self.dag.tasks if action_of(task) is ActionName.CREATE_TABLE}
+        creates = {
+            task.task_id
+            for task in self.dag.tasks
+            if action_of(task) in (ActionName.CREATE_TABLE, ActionName.CREATE_VIEW)
+        }
         expected = {peer.task_id for peer in peers.writers} & creates
         states = {
             (crumb["task_id"], crumb["map_index"]): crumb["state"]

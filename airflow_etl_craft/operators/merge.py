@@ -10,20 +10,27 @@ from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.merge import Scd1Merge, Scd2FeedMerge, Scd2Merge
 from airflow_etl_craft.actions.options import MergeOptions
 from airflow_etl_craft.audit import ActionName
-from airflow_etl_craft.operators.arguments import RENDERED, Columns, Parameters, Reader, Shared
-from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
+from airflow_etl_craft.operators.arguments import (
+    RENDERED,
+    Checks,
+    Columns,
+    Evolution,
+    Lookback,
+    Parameters,
+    Reader,
+    Shared,
+)
+from airflow_etl_craft.operators.loading import LOAD_FIELDS, LoadOperator
 from airflow_etl_craft.operators.peers import Peers
-from airflow_etl_craft.operators.sharing import ownership_of
 from airflow_etl_craft.tables.job import Job
-from airflow_etl_craft.tables.ownership import Ownership
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-_MERGE_FIELDS = (*SELECT_FIELDS, "shared", "full_refresh", "checks")
+_MERGE_FIELDS = (*LOAD_FIELDS, "full_refresh")
 
 
-class MergeOperator(SqlActionOperator):
+class MergeOperator(LoadOperator):
     """What the two merges have in common. Each constructor assigns the arguments that it takes."""
 
     merge_key: Columns
@@ -33,13 +40,11 @@ class MergeOperator(SqlActionOperator):
     effective_at: date | str | None = None
     rewrite_history: bool | str = False
     allow_stale: bool
-    schema_evolution: bool
-    full_refresh: bool | str
-    sequence_column: str | None
+    first_valid_from: date | str | None = None
+    sequence_column: Columns | None
     delete_when: str | None
     delete_missing: bool
     max_missing: float
-    checks: Mapping[str, str] | None
 
     def options(self, read: Reader) -> MergeOptions:
         return MergeOptions(
@@ -50,17 +55,13 @@ class MergeOperator(SqlActionOperator):
             effective_at=read.optional_moment(self.effective_at, "effective_at"),
             rewrite_history=read.flag(self.rewrite_history, "rewrite_history"),
             allow_stale=read.flag(self.allow_stale, "allow_stale"),
-            schema_evolution=read.flag(self.schema_evolution, "schema_evolution"),
-            full_refresh=read.flag(self.full_refresh, "full_refresh"),
-            sequence_column=read.optional_text(self.sequence_column, "sequence_column"),
+            first_valid_from=read.optional_moment(self.first_valid_from, "first_valid_from"),
+            sequence_columns=read.optional_columns(self.sequence_column, "sequence_column"),
             delete_when=read.optional_text(self.delete_when, "delete_when"),
             delete_missing=read.flag(self.delete_missing, "delete_missing"),
             max_missing=read.fraction(self.max_missing, "max_missing"),
-            checks=read.conditions(self.checks, "checks"),
+            **vars(self.load_options(read, self.merge_key)),
         )
-
-    def ownership(self, peers: Peers) -> Ownership:
-        return ownership_of(peers, clears=self.options(RENDERED).full_refresh)
 
 
 class Scd1MergeOperator(MergeOperator):
@@ -73,14 +74,19 @@ class Scd1MergeOperator(MergeOperator):
     :param dedupe_order: picks among differing rows with one key, as in ``"updated_at DESC"``.
     :param preserve_target: a NULL from the SELECT keeps the stored value.
     :param allow_stale: also write keys that a later run of this DAG wrote.
-    :param schema_evolution: add the SELECT's new columns to the table.
+    :param create_if_missing: first do setup's work, with ``audit_prefix`` and ``table_properties``.
+    :param watermark: a column by which to take only the rows that earlier runs have not covered.
+    :param lookback: how far to reach back before the last watermark.
+    :param schema_evolution: True adds and widens columns; or a set out of "add", "widen" and "keep_missing".
     :param shared: own only some of the table's rows; see `SharedOptions`. Templated.
     :param full_refresh: remove all of this writer's rows in the same write. Templated.
-    :param sequence_column: the source's own order, which then decides in place of the run's date.
+    :param sequence_column: the source's own order, in one column or several, which decides in place of the run's date.
     :param delete_when: a SQL condition that marks a feed's deletes. Needs ``sequence_column``.
     :param delete_missing: soft-delete the writer's live keys that the SELECT does not return.
     :param max_missing: the largest share of live keys that ``delete_missing`` may delete.
-    :param checks: named SQL conditions that every source row must meet. Templated.
+    :param checks: named SQL conditions that every source row must meet, or `airflow_etl_craft.checks`. Templated.
+    :param reject_table: where rejected rows go; by default the table's name plus ``_rejected``. Templated.
+    :param max_rejected: the largest share of the source that may be rejected.
 
     `SqlActionOperator` describes the other arguments.
     """
@@ -100,14 +106,21 @@ class Scd1MergeOperator(MergeOperator):
         dedupe_order: Columns | None = None,
         preserve_target: bool = False,
         allow_stale: bool = False,
-        schema_evolution: bool = False,
+        create_if_missing: bool = False,
+        audit_prefix: str | None = None,
+        table_properties: Mapping[str, Any] | None = None,
+        watermark: str | None = None,
+        lookback: Lookback = None,
+        schema_evolution: Evolution = False,
         shared: Shared = None,
         full_refresh: bool | str = False,
-        sequence_column: str | None = None,
+        sequence_column: Columns | None = None,
         delete_when: str | None = None,
         delete_missing: bool = False,
         max_missing: float = 0.5,
-        checks: Mapping[str, str] | None = None,
+        checks: Checks = None,
+        reject_table: str | None = None,
+        max_rejected: float = 0.1,
         dry_run: bool | str = False,
         **kwargs: Any,
     ) -> None:
@@ -119,6 +132,11 @@ class Scd1MergeOperator(MergeOperator):
         self.dedupe_order = dedupe_order
         self.preserve_target = preserve_target
         self.allow_stale = allow_stale
+        self.create_if_missing = create_if_missing
+        self.audit_prefix = audit_prefix
+        self.table_properties = table_properties
+        self.watermark = watermark
+        self.lookback = lookback
         self.schema_evolution = schema_evolution
         self.shared = shared
         self.full_refresh = full_refresh
@@ -127,6 +145,8 @@ class Scd1MergeOperator(MergeOperator):
         self.delete_missing = delete_missing
         self.max_missing = max_missing
         self.checks = checks
+        self.reject_table = reject_table
+        self.max_rejected = max_rejected
         self.check_arguments()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
@@ -139,9 +159,11 @@ class Scd2MergeOperator(MergeOperator):
     :param sql: the SELECT, or the path of a ``.sql`` file. Templated.
     :param merge_key: the key's column, or a list of them.
     :param effective_at: when new versions start; by default the load's time. Templated.
+    :param first_valid_from: when each key's first version starts, however late the key arrives.
     :param rewrite_history: let a rerun replace what its ``effective_at`` said before. Templated.
     :param full_refresh: remove all of this writer's rows, history included, in the same write. Templated.
-    :param sequence_column: a date or timestamp that gives each source row its own version and start.
+    :param sequence_column: a date or timestamp that gives each source row its own version and start. More columns
+        after it break ties.
 
     `Scd1MergeOperator` and `SqlActionOperator` describe the other arguments.
     """
@@ -160,16 +182,24 @@ class Scd2MergeOperator(MergeOperator):
         merge_compare_columns: Columns | None = None,
         dedupe_order: Columns | None = None,
         effective_at: date | str | None = None,
+        first_valid_from: date | str | None = None,
         rewrite_history: bool | str = False,
         allow_stale: bool = False,
-        schema_evolution: bool = False,
+        create_if_missing: bool = False,
+        audit_prefix: str | None = None,
+        table_properties: Mapping[str, Any] | None = None,
+        watermark: str | None = None,
+        lookback: Lookback = None,
+        schema_evolution: Evolution = False,
         shared: Shared = None,
         full_refresh: bool | str = False,
-        sequence_column: str | None = None,
+        sequence_column: Columns | None = None,
         delete_when: str | None = None,
         delete_missing: bool = False,
         max_missing: float = 0.5,
-        checks: Mapping[str, str] | None = None,
+        checks: Checks = None,
+        reject_table: str | None = None,
+        max_rejected: float = 0.1,
         dry_run: bool | str = False,
         **kwargs: Any,
     ) -> None:
@@ -180,8 +210,14 @@ class Scd2MergeOperator(MergeOperator):
         self.merge_compare_columns = merge_compare_columns
         self.dedupe_order = dedupe_order
         self.effective_at = effective_at
+        self.first_valid_from = first_valid_from
         self.rewrite_history = rewrite_history
         self.allow_stale = allow_stale
+        self.create_if_missing = create_if_missing
+        self.audit_prefix = audit_prefix
+        self.table_properties = table_properties
+        self.watermark = watermark
+        self.lookback = lookback
         self.schema_evolution = schema_evolution
         self.shared = shared
         self.full_refresh = full_refresh
@@ -190,9 +226,11 @@ class Scd2MergeOperator(MergeOperator):
         self.delete_missing = delete_missing
         self.max_missing = max_missing
         self.checks = checks
+        self.reject_table = reject_table
+        self.max_rejected = max_rejected
         self.check_arguments()
 
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         options = self.options(RENDERED)
-        merge = Scd2FeedMerge if options.sequence_column else Scd2Merge
+        merge = Scd2FeedMerge if options.sequence_columns else Scd2Merge
         return merge(job, self.select(job), options)

@@ -37,6 +37,7 @@ class Peer:
     shared: SharedOptions | bool | None  # as `arguments.shared` gives it, or UNKNOWN
     shared_is_templated: bool = False
     merge_key: tuple[str, ...] = ()
+    watermark: str | None = None
 
     @property
     def options(self) -> SharedOptions | None:
@@ -146,7 +147,9 @@ class Instance:
         except DefinitionError as error:
             raise DefinitionError(f"in task {self.task.task_id!r}, which writes this table, {error}") from None
         templated = "shared" not in self.final and not arguments.is_settled(self.given.get("shared"))
-        return Peer(self.task.task_id, self.map_index, self.task.operator_class.action, shared, templated, merge_key)
+        action, watermark = self.task.operator_class.action, self.get("watermark")
+        watermark = watermark if isinstance(watermark, str) else None
+        return Peer(self.task.task_id, self.map_index, action, shared, templated, merge_key, watermark)
 
 
 class _OtherTaskInstance:

@@ -15,10 +15,10 @@ from airflow_etl_craft.operators.peers import Instance, Peers, action_of
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.shared import SharedOptions
 from airflow_etl_craft.sqltext import tables_in
+from airflow_etl_craft.tables.origins import named_by
 from airflow_etl_craft.tables.pipeline import Build, Downstream, Pipeline
 
-_BUILDS = (ActionName.CREATE_TABLE, ActionName.OVERWRITE_TABLE)
-_READ_NO_ROWS = (ActionName.SETUP_TABLE, ActionName.DROP_TABLE)
+_READ_NO_ROWS = (ActionName.SETUP_TABLE, ActionName.CREATE_VIEW, ActionName.DROP_TABLE)
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,16 @@ class DagPipeline(Pipeline):
         return {index for index, table in tables if isinstance(table, str) and not self.peers.is_named(table)}
 
     def builds_upstream(self) -> Sequence[Build]:
-        found = self._tables_of(self._relatives(upstream=True), _BUILDS)
-        return [Build(table, instance.task.task_id, _is_partitioned(instance)) for table, instance in found]
+        found = self._tables_of(self._relatives(upstream=True), audit.BUILDS)
+        return [
+            Build(
+                table,
+                instance.task.task_id,
+                _is_partitioned(instance),
+                action_of(instance.task) is ActionName.CREATE_VIEW,
+            )
+            for table, instance in found
+        ]
 
     def loaded_downstream(self) -> Sequence[TableName]:
         found = self._tables_of(self._relatives(upstream=False), (ActionName.APPEND_TABLE, *audit.MERGES))
@@ -75,7 +83,7 @@ class DagPipeline(Pipeline):
             return Downstream(instance.task.task_id)
         sql = instance.select()
         named = tables_in(sql, self.peers.db.sqlglot_dialect) if isinstance(sql, str) else None
-        names_this_table = None if named is None else any(map(self.peers.is_named, named))
+        names_this_table = None if named is None else self.peers.table in named_by(self.peers.db, sql)
         return Downstream(instance.task.task_id, self.peers.resolve(instance.get("table")), names_this_table)
 
     def _relatives(self, *, upstream: bool) -> list[Any]:

@@ -31,6 +31,7 @@ class SetupTableOperator(SqlActionOperator):
     :param setup_for: the action that will load the table, such as ``"SCD2_MERGE"``.
     :param merge_key: the key to index.
     :param shared: how the table is shared. Templated.
+    :param audit_prefix: what the audit columns' names start with, to keep them apart from the SELECT's.
     :param table_properties: Iceberg properties such as ``partitioning``; ignored elsewhere. Templated.
 
     ``setup_for``, ``merge_key`` and ``shared`` default to those of the DAG's tasks that write the table.
@@ -50,6 +51,7 @@ class SetupTableOperator(SqlActionOperator):
         setup_for: str | None = None,
         merge_key: Columns | None = None,
         shared: Shared = None,
+        audit_prefix: str | None = None,
         table_properties: Mapping[str, Any] | None = None,
         dry_run: bool | str = False,
         **kwargs: Any,
@@ -60,6 +62,7 @@ class SetupTableOperator(SqlActionOperator):
         self.setup_for = setup_for
         self.merge_key = merge_key
         self.shared = shared
+        self.audit_prefix = audit_prefix
         self.table_properties = table_properties
         self.check_arguments()
 
@@ -68,6 +71,7 @@ class SetupTableOperator(SqlActionOperator):
         return SetupOptions(
             setup_for=read.optional_loader(self.setup_for, "setup_for"),
             merge_keys=[merge_key] if merge_key else [],
+            audit_prefix=read.optional_prefix(self.audit_prefix, "audit_prefix"),
             table_properties=read.properties(self.table_properties, "table_properties"),
         )
 
@@ -87,7 +91,13 @@ class SetupTableOperator(SqlActionOperator):
     def build(self, job: Job, context: Context, peers: Peers) -> Action:
         given = self.options(RENDERED)
         keys = given.merge_keys or list(dict.fromkeys(peer.merge_key for peer in peers.writers if peer.merge_key))
-        return Setup(job, self.select(job), given.setup_for or _writer(peers), keys, given.table_properties)
+        options = replace(
+            given,
+            setup_for=given.setup_for or _writer(peers),
+            merge_keys=keys,
+            watermark=next((peer.watermark for peer in peers.writers if peer.watermark), None),
+        )
+        return Setup(job, self.select(job), options)
 
 
 def _writer(peers: Peers) -> ActionName:

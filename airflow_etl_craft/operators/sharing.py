@@ -119,6 +119,15 @@ def _refuse_erasing(loaders: list[Peer]) -> None:
         )
 
 
+def refuse_one_watermark_for_several(peers: Peers) -> None:
+    me = peers.me
+    if twins := [peer for peer in peers.writers if peer.task_id == me.task_id and peer.options == me.options]:
+        raise DefinitionError(
+            f"instance {twins[0]} of this mapped task loads the same rows, and map indexes move between runs, so "
+            "neither would know its own watermark. Give each instance its own writer_id or where in shared=."
+        )
+
+
 def _refuse_twin_instances(me: Peer, others: list[Peer]) -> None:
     if twins := [peer for peer in others if peer.task_id == me.task_id and peer.options == me.options]:
         raise DefinitionError(

@@ -19,7 +19,7 @@ from airflow_etl_craft.publishing.guarded_recorder import GuardedRecorder, state
 from airflow_etl_craft.publishing.plan import ChangeRows, Claim, Plan, ReplaceRows, ReplaceTable, Written
 from airflow_etl_craft.publishing.publisher import Publisher
 from airflow_etl_craft.publishing.scratch import OrdinaryTables
-from airflow_etl_craft.schema import Table
+from airflow_etl_craft.schema import Table, TableName
 from airflow_etl_craft.warehouses.base import GuardedStatements
 from airflow_etl_craft.warehouses.base.names import digest
 from airflow_etl_craft.warehouses.base.protection import ROWS_CHANGED
@@ -46,17 +46,21 @@ class GuardedPublisher(Publisher):
         self.scratch = OrdinaryTables(db, table, self._this_try)
 
     def guarding(self, table: Table, where: str, make_plan: Callable[[], Plan]) -> Plan:
-        state, rows = state_of_rows(self.db, table), f"FROM {self.db.values.table(table.name)} WHERE {where}"
-        [(seen,)] = self.db.session.ask(f"SELECT {state} {rows}", "Note the state of the rows")
-        guard = (
-            f"(SELECT {self._server.true_or_fail(f'{state} = {self.db.values.literal(seen)}', ROWS_CHANGED)} {rows})"
-        )
+        guard = self._guard(table, where)
         try:
             return replace(make_plan(), guard=guard)
         except DataError:
             # Each statement reads its own snapshot, so a refusal stands only if the rows stood still.
             self.db.session.ask(f"SELECT {guard}")
             raise
+
+    def _guard(self, table: Table, where: str) -> str:
+        state, rows = state_of_rows(self.db, table), f"FROM {self.db.values.table(table.name)} WHERE {where}"
+        [(seen,)] = self.db.session.ask(f"SELECT {state} {rows}", "Note the state of the rows")
+        return f"(SELECT {self._server.true_or_fail(f'{state} = {self.db.values.literal(seen)}', ROWS_CHANGED)} {rows})"
+
+    def reserve(self, table: TableName) -> None:
+        """Nothing waits: the table format refuses a second creation, and any narrowing."""
 
     def wait_to_write(self) -> None:
         """Nothing waits: the loser of a race starts again."""
@@ -118,6 +122,10 @@ class GuardedPublisher(Publisher):
         self._open_entry(plan, written)
         self._send([one_merge.replacing(self.db.values, write, self._fenced(plan.guard, plan))])
         return written
+
+    def _set_aside(self, write: ReplaceRows) -> None:
+        statement = one_merge.replacing(self.db.values, write, self._guard(write.table, write.where))
+        self._send([replace(statement, step=write.rows.step)])
 
     def _change_rows(self, write: ChangeRows, plan: Plan) -> Written:
         assert plan.guard, "changes must be planned under `guarding`"

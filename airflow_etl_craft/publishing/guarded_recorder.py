@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.errors import ConflictError, LoadError, LockTimeoutError
 from airflow_etl_craft.ledger.book import IS_SETTLED, Ledger
 from airflow_etl_craft.ledger.entry import Entry, State
@@ -20,7 +19,7 @@ from airflow_etl_craft.ledger.witnesses import Witnesses
 from airflow_etl_craft.publishing.plan import Claim, Record
 from airflow_etl_craft.publishing.recorder import Recorder
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Table
+from airflow_etl_craft.schema import ROW_ID, Table
 from airflow_etl_craft.warehouses.base import GuardedStatements, Warehouse
 from airflow_etl_craft.warehouses.base.protection import ROWS_CHANGED
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, all_of
@@ -33,7 +32,7 @@ _NO_TABLE = "no table"
 def state_of_rows(db: Warehouse, table: Table) -> str:
     """Spell an aggregate that changes with every write, since each adds or removes a row_id or moves an update_date."""
     assert isinstance(db.protection, GuardedStatements)
-    versions = [column for name in (ROW_ID, "update_date") if (column := table.get(name))] or table.columns[:1]
+    versions = [column for name in (ROW_ID, "update_date") if (column := table.stamp(name))] or table.columns[:1]
     return db.protection.checksum([db.values.column(column) for column in versions])
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.publishing.plan import ChangeRows, ReplaceRows
 from airflow_etl_craft.schema import Table
 from airflow_etl_craft.warehouses.base import Values
@@ -27,7 +26,7 @@ def changing(values: Values, write: ChangeRows, guard: str) -> Statement:
 
 
 def _merge(values: Values, table: Table, matches: str, changes: Changes, guard: str) -> str:
-    inserts = [replace(rows, values={**rows.values, ROW_ID: values.new_row_id()}) for rows in changes.inserts]
+    inserts = [replace(rows, values={**rows.values, table.row_id: values.new_row_id()}) for rows in changes.inserts]
     parts = [*changes.deletes, *changes.updates, *inserts]
     # The source names its columns by number, so that they cannot clash with the table's in `matches`.
     slots = {name: f"_etl_{n}" for n, name in enumerate(dict.fromkeys(name for rows in parts for name in rows.values))}

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from airflow_etl_craft.ledger.entry import Entry, State
 from airflow_etl_craft.ledger.witnesses import Witnesses
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Column, Table
+from airflow_etl_craft.schema import Column, SqlType, Table, TableName
 from airflow_etl_craft.warehouses.base.names import digest
-from airflow_etl_craft.warehouses.base.writes import Changes, NewTable, Replacement, Rows
+from airflow_etl_craft.warehouses.base.writes import Changes, NewTable, NewView, Replacement, Rows
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,25 @@ class AddColumns:
 
 
 @dataclass(frozen=True)
-class AdoptTable:
+class WidenColumn:
+    table: Table
+    column: Column
+    type: SqlType
+    labels: Sequence[str] = ()  # those to add to an enum instead. `type` is then one that would hold them.
+
+
+@dataclass(frozen=True)
+class ReplaceView:
+    view: NewView
+
+
+@dataclass(frozen=True)
+class DropView:
+    name: TableName
+
+
+@dataclass(frozen=True)
+class ExtendTable:
     """Add audit columns and indexes, and set `values` in the rows that meet `where`."""
 
     table: Table
@@ -82,7 +100,15 @@ class ChangeRows:
     reloads: bool = False  # whether rows that it deletes may be inserted again, which must not cascade
 
 
-Write: TypeAlias = CreateTable | ReplaceTable | DropTable | AddColumns | AdoptTable | ReplaceRows | ChangeRows
+@dataclass(frozen=True)
+class SetAside:
+    """Replace rows of another table. Without a transaction, they land just before the load does."""
+
+    write: ReplaceRows
+
+
+Definition: TypeAlias = CreateTable | DropTable | AddColumns | WidenColumn | ExtendTable | DropView
+Write: TypeAlias = Definition | ReplaceTable | ReplaceView | ReplaceRows | ChangeRows | SetAside
 
 
 @dataclass(frozen=True)
@@ -110,6 +136,10 @@ class Record:
 
     def with_details(self, **details: Any) -> Record:
         return replace(self, entry=replace(self.entry, details=replace(self.entry.details, **details)))
+
+    @property
+    def is_idle(self) -> bool:
+        return self.entry.state == State.IDLE
 
     def idle(self) -> Record:
         """Record a load that left the table to later runs, and so has no say in it."""

@@ -14,23 +14,28 @@ from airflow_etl_craft.errors import ConflictError, refuse_empty
 from airflow_etl_craft.ledger.book import Ledger
 from airflow_etl_craft.publishing.plan import (
     AddColumns,
-    AdoptTable,
     ChangeRows,
     Claim,
     CreateTable,
+    Definition,
     DropTable,
+    DropView,
+    ExtendTable,
     Plan,
     Record,
     ReplaceRows,
     ReplaceTable,
+    ReplaceView,
+    SetAside,
+    WidenColumn,
     Write,
     Written,
 )
 from airflow_etl_craft.publishing.recorder import Recorder
 from airflow_etl_craft.publishing.scratch import Scratch
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Table
-from airflow_etl_craft.warehouses.base.writes import Statement
+from airflow_etl_craft.schema import Table, TableName
+from airflow_etl_craft.warehouses.base.writes import NewTable, Statement
 
 MOST_ATTEMPTS = 20
 
@@ -45,7 +50,7 @@ class LedgerUse(Enum):
 
 
 class Publisher(ABC):
-    """Lands one load. While it plans, an action uses `scratch`, `recorder`, `guarding` and `wait_to_write`."""
+    """Lands one load. While it plans, an action uses `scratch`, `recorder` and the public methods."""
 
     # Whether writes can be looked at, and taken back, before anyone else sees them
     can_roll_back: ClassVar[bool]
@@ -75,6 +80,29 @@ class Publisher(ABC):
     @abstractmethod
     def wait_to_write(self) -> None:
         """Wait until no writer whose rows may overlap is writing. Their SELECTs may run side by side until then."""
+
+    @abstractmethod
+    def reserve(self, table: TableName) -> None:
+        """Keep other loads from making a table, or changing its types, until this attempt ends."""
+
+    def prepare(self, write: Definition) -> None:
+        """Land a change that loses nothing, and that the plan must be made on. A transaction can still take it back."""
+        self._stop_if_final_and_unwanted()
+        self._define(write)
+
+    def rehearse(self, new: NewTable) -> Table:
+        """Give a dry run an empty scratch table to read in the place of the one that it would make."""
+        self.prepare(CreateTable(new))
+        table = new.as_made(self.db.values.type(self.db.values.row_id_type))
+        query = f"SELECT * FROM {self.db.values.no_rows(table.columns)} AS s"
+        self.table = replace(
+            new.name, stand_in=self.scratch.keep("Stand in for the table", query, None, table.columns).name
+        )
+        return replace(table, name=self.table)
+
+    @abstractmethod
+    def _set_aside(self, write: ReplaceRows) -> None:
+        """Replace rows of another table."""
 
     @abstractmethod
     def _attempt(self) -> AbstractContextManager[None]:
@@ -164,31 +192,49 @@ class Publisher(ABC):
         return self.db.catalog.count("Count the table", self.table) + unsent
 
     def _land(self, write: Write, plan: Plan) -> Written:
-        statements = self.db.statements
-        if not (self.can_roll_back or self.dry_run):
-            self._stop_unless_wanted()
+        self._stop_if_final_and_unwanted()
         match write:
-            case CreateTable(new):
-                self._send(statements.create_schema(new.name))
-                self._send(statements.create_table(new))
-                self._start_afresh()
-                return Written(table_rows=0)
             case ReplaceTable():
                 return self._replace_table(write, plan)
-            case DropTable(table):
-                self._send(statements.drop_table(table))
-                self._start_afresh()
-                return Written(table_rows=0)
-            case AddColumns(table, columns):
-                self._send(statements.add_columns(table.name, columns))
-                return Written()
-            case AdoptTable(table, columns, lookups, values, where):
-                self._send(statements.extend(table, columns, lookups))
-                return Written(restamped=self._send(statements.restamp("Fill the audit columns", table, values, where)))
+            case ReplaceView(view):
+                self._send(self.db.statements.create_schema(view.name))
+                self._send(self.db.statements.replace_view(view), lambda: self._open_entry(plan, Written()))
             case ReplaceRows():
                 return self._replace_rows(write, plan)
             case ChangeRows():
                 return self._change_rows(replace(write, changes=write.changes.without_empty()), plan)
+            case SetAside(rows) if self.dry_run:  # the table may not be there to look at
+                self._send(self.db.statements.insert(rows.table, rows.rows))
+            case SetAside(rows):
+                self._set_aside(rows)
+            case _:
+                return self._define(write)
+        return Written()
+
+    def _define(self, write: Definition) -> Written:
+        statements = self.db.statements
+        match write:
+            case CreateTable(new):
+                self._send(statements.create_schema(new.name))
+                self._send(statements.create_table(new))
+                return self._start_afresh() if new.name == self.table else Written()
+            case DropTable(table):
+                self._send(statements.drop_table(table))
+                return self._start_afresh()
+            case DropView(name):
+                self._send(statements.drop_view(name))
+                return self._start_afresh()
+            case AddColumns(table, columns):
+                self._send(statements.add_columns(table.name, columns))
+                return Written()
+            case WidenColumn(table, column, to, labels):
+                self._send(
+                    statements.add_labels(table, column, labels) if labels else statements.widen(table, column, to)
+                )
+                return Written()
+            case ExtendTable(table, columns, lookups, values, where):
+                self._send(statements.extend(table, columns, lookups))
+                return Written(restamped=self._send(statements.restamp("Fill the audit columns", table, values, where)))
         assert_never(write)
 
     def _replace_table(self, write: ReplaceTable, plan: Plan) -> Written:
@@ -204,13 +250,18 @@ class Publisher(ABC):
         self._send(statements.swap_in(replacement), lambda: self._open_entry(plan, Written(inserted)))
         return Written(inserted=inserted, table_rows=inserted)
 
-    def _start_afresh(self) -> None:
+    def _start_afresh(self) -> Written:
         """Keep the loads of a table that is gone from having a say in its successor."""
         if self.has_ledger and not self.dry_run:
             self.ledger.undo(f"loaded_at < {self.ledger.spell(self._started)}")
+        return Written(table_rows=0)
 
     def _rows_to_remove(self, write: ReplaceRows) -> int:
         return self.db.catalog.count("Count the rows to remove", write.table.name, write.where)
+
+    def _stop_if_final_and_unwanted(self) -> None:
+        if not (self.can_roll_back or self.dry_run):
+            self._stop_unless_wanted()
 
     def _stop_unless_wanted(self) -> None:
         """Airflow takes seconds to pass on a clear or a mark, so ask it before what cannot be taken back."""

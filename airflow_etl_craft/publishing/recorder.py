@@ -101,7 +101,9 @@ class Recorder:
 
     def _settle(self, entry: Entry) -> None:
         """Look in the table for a load that can no longer write, and confirm or remove its entry."""
-        table = self.db.catalog.describe(self.ledger.table)
+        # A view shows no stamps. Whoever settles its entry is about to replace it, or to leave it to a later run.
+        is_a_view = self.db.catalog.view_text(self.ledger.table) is not None
+        table = None if is_a_view else self.db.catalog.describe(self.ledger.table)
         if table and self._has_landed(entry, Witnesses(self.db, table)):
             details = replace(entry.details, undoes=(), sender=None, before=None)
             self._confirm(replace(entry, state=State.LANDED, details=details), entry.details.undoes)

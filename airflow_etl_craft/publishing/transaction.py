@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from airflow_etl_craft.audit import ROW_ID, TaskRun
+from airflow_etl_craft.audit import TaskRun
 from airflow_etl_craft.errors import ConflictError, intercepted, rows_of
 from airflow_etl_craft.ledger.book import Ledger
 from airflow_etl_craft.publishing.foreign_keys import refuse_if_referred_to
@@ -14,7 +14,7 @@ from airflow_etl_craft.publishing.publisher import Publisher
 from airflow_etl_craft.publishing.recorder import Recorder
 from airflow_etl_craft.publishing.scratch import TemporaryTables
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.schema import Table
+from airflow_etl_craft.schema import Table, TableName
 from airflow_etl_craft.warehouses.base import Transactions
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, Rows, Statement, all_of
 
@@ -38,6 +38,9 @@ class TransactionPublisher(Publisher):
             self._lock("writing", shared=not self.claim.may_overlap)
         if self.claim.by_condition and self.claim.lane:
             self._loads_seen = self._loads_of_other_dags()
+
+    def reserve(self, table: TableName) -> None:
+        self._transactions.lock(table.schema, table.name, "definition")
 
     def _lock(self, *what: str, shared: bool = False) -> None:
         self._transactions.lock(self.table.schema, self.table.name, *what, shared=shared)
@@ -91,6 +94,9 @@ class TransactionPublisher(Publisher):
     def _loads_of_other_dags(self) -> int:
         return self.ledger.count(f"dag_id <> {self.ledger.spell(self.run.dag_id)}") if self.has_ledger else 0
 
+    def _set_aside(self, write: ReplaceRows) -> None:
+        self._clear_and_insert(write, 0)
+
     def _replace_rows(self, write: ReplaceRows, plan: Plan) -> Written:
         table, where, rows = write.table, write.where, write.rows
         seen = removed = 0
@@ -131,7 +137,7 @@ class TransactionPublisher(Publisher):
             self._expect_all(table, rows, self._send(self.db.statements.delete(table, rows)), stay_findable=False)
         for rows in changes.updates:
             update = self.db.statements.update if self.dry_run else self.db.tuning.update
-            self._expect_all(table, rows, self._send(update(table, rows)), stay_findable=table.locator == ROW_ID)
+            self._expect_all(table, rows, self._send(update(table, rows)), stay_findable=not table.quick_locator)
         inserted = sum(self._insert(table, rows) for rows in changes.inserts)
         if (skipped := changes.rows_inserted - inserted) > 0:
             raise intercepted(f"kept {rows_of(skipped)} from being inserted")

@@ -12,12 +12,12 @@ from airflow_etl_craft.schema import Column, Role, Table
 from airflow_etl_craft.warehouses.base import Values
 
 
-def define_audit_columns(values: Values, action: ActionName, writer_column: str | None) -> list[Column]:
+def define_audit_columns(values: Values, action: ActionName, writer_column: str | None, prefix: str) -> list[Column]:
     """Define the audit columns that come before row_id."""
     time = values.type(values.time_type)
     columns = [
         Column(
-            name,
+            prefix + name,
             time if name in audit.TIME_COLUMNS else values.label_type(audit.TEXT_WIDTHS[name]),
             role=Role.HASH if name == "hash_key" else None,
         )
@@ -67,10 +67,26 @@ class AuditColumns:
         return name in self.names
 
     def column(self, name: str) -> Column:
-        return self.table[name]
+        return self.table[self.table.stamp_name(name)]
 
     def spell(self, name: str) -> str:
-        return self.values.column(self.column(name), self.alias)
+        """valid_from is spelled as when the version really started, whatever first_valid_from has made of it."""
+        stored = self.values.column(self.column(name), self.alias)
+        if name == "valid_from" and (first_seen := self.table.get(audit.FIRST_SEEN)):
+            return f"COALESCE({self.values.column(first_seen, self.alias)}, {stored})"
+        return stored
+
+    @property
+    def origin(self) -> str | None:
+        """Spell a version's valid_from if first_valid_from has moved it, or else NULL."""
+        if not (first_seen := self.table.get(audit.FIRST_SEEN)):
+            return None
+        moved, starts = (self.values.column(column, self.alias) for column in (first_seen, self.column("valid_from")))
+        return f"CASE WHEN {moved} IS NOT NULL THEN {starts} END"
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.column(name) for name in self.names] + list(filter(None, [self.table.get(audit.FIRST_SEEN)]))
 
     def moment(self, time: datetime, name: str) -> str:
         """Spell a time for one of the columns."""

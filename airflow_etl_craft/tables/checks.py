@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from itertools import groupby
 
 from airflow_etl_craft.errors import DataError, DefinitionError, StatementError, WarehouseError, rows_of
 from airflow_etl_craft.schema import Column
-from airflow_etl_craft.sqltext import Condition
 from airflow_etl_craft.tables.fit import Fit
 from airflow_etl_craft.tables.keys import Key
 from airflow_etl_craft.tables.source import Source
@@ -48,13 +47,6 @@ class Failed:
     check: RowCheck
     count: int
     rows: str  # a relation of the rows that fail it
-
-
-def user_checks(db: Warehouse, checks: Mapping[str, str]) -> list[RowCheck]:
-    return [
-        RowCheck(Subject.USER, Condition.read(sql, db.sqlglot_dialect, f"check {name!r}").sql, f"{name!r} on ")
-        for name, sql in checks.items()
-    ]
 
 
 def reading_checks(db: Warehouse, selected: Iterable[Column]) -> Iterator[RowCheck]:
@@ -125,6 +117,13 @@ def evaluate(
     return failed, list(row[: len(also)])
 
 
+def findings(failed: Sequence[Failed], key: Key | None) -> list[str]:
+    return [
+        f"{one.check.before}{rows_of(one.count)}{one.check.after}" + (f" (keys {key.sample(one.rows)})" if key else "")
+        for one in failed
+    ]
+
+
 @dataclass(frozen=True)
 class RowChecks:
     db: Warehouse
@@ -142,7 +141,7 @@ class RowChecks:
             checks = list(group)
             if conversion:
                 self._refuse(self._evaluate_conversion(checks[0], source, *conversion))
-            elif subject in (Subject.USER, Subject.READING):
+            elif subject is Subject.READING:
                 self._refuse(evaluate(self.db, subject.step, checks, source.relation)[0], key)
             elif fit and subject is not Subject.KEY:
                 self._refuse(evaluate(self.db, subject.step, checks, fit.whole_rows())[0])
@@ -169,11 +168,6 @@ class RowChecks:
             raise kind(check.subject.refusal.format(f"{check.before}does not convert: {error.reason}")) from error
 
     def _refuse(self, failed: Sequence[Failed], key: Key | None = None) -> None:
-        findings = [
-            f"{one.check.before}{rows_of(one.count)}{one.check.after}"
-            + (f" (keys {key.sample(one.rows)})" if key else "")
-            for one in failed
-        ]
-        if findings:
+        if failed:
             subject = failed[0].check.subject
-            raise DataError(subject.refusal.format(subject.joiner.join(findings)))
+            raise DataError(subject.refusal.format(subject.joiner.join(findings(failed, key))))

@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.errors import DefinitionError, listed
 from airflow_etl_craft.publishing.plan import AddColumns
-from airflow_etl_craft.schema import Column, find_column, pick_column
+from airflow_etl_craft.publishing.scratch import Kept
+from airflow_etl_craft.schema import Column, Table, audit_prefix_of, find_column, pick_column
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
+
+
+class Drift(StrEnum):
+    """What ``schema_evolution`` may allow."""
+
+    ADD = "add"
+    WIDEN = "widen"
+    KEEP_MISSING = "keep_missing"
+
+
+def mistaken_for_audit_columns(table: Table, new: Sequence[Column]) -> list[str]:
+    """Name the columns that later loads would take for audit columns, if they were added to a table."""
+    prefixes = {table.audit_prefix, audit_prefix_of([*table.columns, *new])}
+    reserved = {prefix + name for prefix in prefixes for name in audit.ALL_COLUMNS}
+    return [column.name for column in new if column.name.lower() in reserved]
 
 
 @dataclass(frozen=True)
@@ -22,27 +39,28 @@ class Fit:
     added: Sequence[Column] = ()  # those that the table does not have yet
 
     @classmethod
-    def of_rows(cls, source: Source, target: Target, *, evolve: bool, complete: bool) -> Fit:
+    def of_rows(cls, source: Source, target: Target, drift: Set[Drift], *, complete: bool) -> Fit:
         """Match every column of the SELECT. With `complete`, it must cover the table."""
-        source.refuse_audit_names([*target.audit.names, target.job.owner.column or audit.ROW_ID])
+        table = target.table
+        source.refuse_audit_names([*(c.name for c in target.audit.columns), target.job.owner.column or table.row_id])
         existing = target.business_columns
         found = {column: find_column(existing, column.name) for column in source.columns}
         new = [column for column, match in found.items() if match is None]
-        if new and not evolve:
+        if new and Drift.ADD not in drift:
             raise DefinitionError(
                 f"the SELECT returns {listed(column.name for column in new)}, which the table lacks. "
                 "Pass schema_evolution=True to add new columns, or leave them out."
             )
-        source.refuse_audit_names([c.name for c in new if c.name.lower() in audit.ALL_COLUMNS])
-        added = dict(zip(new, target.db.statements.with_room_to_grow(new, target.table.columns), strict=True))
+        source.refuse_audit_names(mistaken_for_audit_columns(table, new))
+        added = dict(zip(new, target.db.statements.with_room_to_grow(new, table.columns), strict=True))
         pairs = {match or added[column]: column for column, match in found.items()}
         if len(pairs) < len(found):
             raise DefinitionError("two of the SELECT's columns differ only in letter case. Rename one.")
         absent = [c.name for c in existing if c not in pairs and c.default is None and not c.invisible]
-        if complete and absent:
+        if complete and absent and Drift.KEEP_MISSING not in drift:
             raise DefinitionError(
-                f"the SELECT lacks {listed(absent)}, which the table has with no default. "
-                "Select them, as NULL if need be, or drop them from the table."
+                f"the SELECT lacks {listed(absent)}, which the table has with no default. Select them, as NULL if "
+                "need be, or drop them from the table, or put 'keep_missing' in schema_evolution."
             )
         return cls(source, target, pairs, list(added.values()))
 
@@ -58,6 +76,20 @@ class Fit:
 
     def staged(self) -> Fit:
         return replace(self, source=self.source.staged())
+
+    def holding(self, rows: Kept, columns: Sequence[Column] | None = None) -> Fit:
+        """Put other rows, with the names and types of `relation`, in the place of the SELECT's."""
+        columns = self.columns if columns is None else columns
+        return replace(self, source=self.source.holding(rows, columns), pairs={column: column for column in columns})
+
+    @property
+    def held(self) -> list[Column]:
+        """The columns of `relation`."""
+        return [*self.columns, *self.source.unloaded]
+
+    @property
+    def missing(self) -> list[Column]:
+        return [column for column in self.target.business_columns if column not in self.pairs]
 
     def after(self, past: Past) -> Fit:
         return replace(self, target=past.target)
@@ -84,13 +116,13 @@ class Fit:
         as_selected = [(c.name, c.type) for c in self.columns] == [(c.name, c.type) for c in self.source.columns]
         if as_selected and not also and self.source.stage:
             return self.source.relation
-        query = self.target.values.select({**self.converted, **(also or {})}, self.source.relation)
+        unloaded = {column.name: self.target.values.column(column, "s") for column in self.source.unloaded}
+        query = self.target.values.select({**self.converted, **unloaded, **(also or {})}, self.source.relation)
         return f"({query})" if self.source.stage else self.target.db.tuning.computed_once(query)
 
     def whole_rows(self) -> str:
         """As `relation`, with NULL for the table's columns that the SELECT lacks."""
-        absent = (column for column in self.target.business_columns if column not in self.pairs)
-        return self.relation({c.name: self.target.values.cast("NULL", c.type) for c in absent})
+        return self.relation({c.name: self.target.values.cast("NULL", c.type) for c in self.missing})
 
     def stored_rows(self, where: str, lookups: int | None = None) -> str:
         """Spell the writer's rows as they will be once the new columns are added."""

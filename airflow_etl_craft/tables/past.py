@@ -46,6 +46,10 @@ class Past:
             past = replace(past, found=Unrecorded.find(past.target, past.lost, has_ledger=recorder.has_ledger))
         return past
 
+    @property
+    def writer(self) -> str:
+        return _writer(self.target)
+
     def is_own(self, entry: Entry) -> bool:
         return entry.writer == _writer(self.target)
 

@@ -10,11 +10,12 @@ from airflow_etl_craft.schema import TableName
 
 @dataclass(frozen=True)
 class Build:
-    """A table that a create or an overwrite fills."""
+    """A table that a create or an overwrite fills, or a view."""
 
     table: TableName
     task_id: str
     by_partition: bool  # whether each run fills its own part, so that no run replaces another's rows
+    is_a_view: bool = False
 
 
 @dataclass(frozen=True)

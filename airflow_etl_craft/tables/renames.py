@@ -13,7 +13,9 @@ def refuse_if_renamed(target: Target) -> None:
         return
     writer = values.column(target.table[job.owner.column])
     of_this_dag = f"{target.audit.pipeline_id} = {job.run_stamps['pipeline_id']}"
-    query = f"SELECT DISTINCT {writer} FROM {values.table(job.table)} WHERE {of_this_dag} AND {writer} IS NOT NULL"
+    query = (
+        f"SELECT DISTINCT {writer} FROM {values.table(target.table.name)} WHERE {of_this_dag} AND {writer} IS NOT NULL"
+    )
     for (old,) in sorted(job.db.catalog.glance(query, "List the table's writers")):
         task_id = old.removeprefix(f"{job.run.dag_id}.")
         if task_id != old and not job.pipeline.has_task(task_id) and old not in job.pipeline.writer_ids():

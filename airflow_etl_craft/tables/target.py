@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from airflow_etl_craft import audit
@@ -11,7 +11,7 @@ from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError, listed
 from airflow_etl_craft.ledger.witnesses import task_run_of, written_by
 from airflow_etl_craft.publishing.plan import ReplaceRows
-from airflow_etl_craft.schema import Column, Table
+from airflow_etl_craft.schema import ROW_ID, Column, Table
 from airflow_etl_craft.shared import DEFAULT_WRITER_COLUMN
 from airflow_etl_craft.tables.audit_columns import AuditColumns
 from airflow_etl_craft.tables.job import Job
@@ -23,7 +23,10 @@ _FEW_ENOUGH_FOR_AN_INDEX = 50
 
 
 def own_columns_in_the_way(names: Sequence[str]) -> DefinitionError:
-    return DefinitionError(f"the table has its own {listed(names)}, which loads would overwrite. Rename that first.")
+    return DefinitionError(
+        f"the table has its own {listed(names)}, which loads would overwrite. Rename that first, "
+        "or, if the table has no audit columns yet, adopt it with --audit-prefix _"
+    )
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Target:
 
     @classmethod
     def of(cls, job: Job, table: Table, also_audit: Sequence[str] = ()) -> Target:
-        names = audit.audit_names(table) | {name for name in (*also_audit, audit.ROW_ID) if table.get(name)}
+        names = audit.audit_names(table) | {name for name in (*also_audit, ROW_ID) if table.stamp(name)}
         return cls(job, table, AuditColumns(job.db.values, table, names), audit.load_time())
 
     @classmethod
@@ -43,16 +46,23 @@ class Target:
         """Find the table, and refuse it unless it is ready for this action and this writer."""
         table = job.db.catalog.describe(job.table)
         if table is None:
-            raise DefinitionError("the table does not exist. Run a SetupTableOperator for it upstream of this task.")
+            remedy = "Run a SetupTableOperator for it upstream of this task"
+            raise DefinitionError(
+                f"the table does not exist. {remedy}{', or pass create_if_missing=True' * (action in audit.LOADERS)}."
+            )
         job.owner.check_table(table)
         target = cls.of(job, table)
         if action in audit.LOADERS:
             target._refuse_unless_made_for(action, merge_key)
         elif job.owner.column and not table.get(job.owner.column):
             raise DefinitionError(f"the table has no writer column {job.owner.column!r}. Remove shared=.")
-        elif table.locator == audit.ROW_ID and audit.ROW_ID not in audit.audit_names(table):
+        elif not table.quick_locator and ROW_ID not in audit.audit_names(table):
             raise DefinitionError("the table has no row_id of ours to find rows by. Adopt it: airflow etl-craft adopt")
         return target
+
+    def having(self, table: Table) -> Target:
+        """Follow a change of the table's definition."""
+        return replace(self, table=table, audit=replace(self.audit, table=table))
 
     def _refuse_unless_made_for(self, action: ActionName, merge_key: Sequence[str]) -> None:
         if self.audit.has_history and action is not ActionName.SCD2_MERGE:
@@ -61,13 +71,13 @@ class Target:
                 "Load it with Scd2MergeOperator, or choose another table."
             )
         writer = self.job.owner.column
-        needed = [*audit.COLUMNS_FOR[action], *([writer] if writer else []), audit.ROW_ID]
+        needed = [*map(self.table.stamp_name, audit.COLUMNS_FOR[action]), *filter(None, [writer]), self.table.row_id]
         lacking = [name for name in needed if not self.table.get(name)]
         if lacking or not self.db.catalog.generates_row_ids(self.table):
             what = f"the audit columns {listed(lacking)}" if lacking else "a way to number new rows"
             command = self._adopt_command(action, merge_key)
             raise DefinitionError(f"the table lacks {what}. Add them, keeping every row, with: {command}")
-        if own := [name for name in audit.COLUMNS_FOR[action] if name not in self.audit]:
+        if own := [self.table.stamp_name(name) for name in audit.COLUMNS_FOR[action] if name not in self.audit]:
             raise own_columns_in_the_way(own)
 
     def _adopt_command(self, action: ActionName, merge_key: Sequence[str]) -> str:
@@ -92,11 +102,16 @@ class Target:
 
     @property
     def business_columns(self) -> list[Column]:
-        managed = {*self.audit.names, (self.job.owner.column or "").lower()}
+        managed = {name.lower() for name in (*(c.name for c in self.audit.columns), self.job.owner.column or "")}
         return [column for column in self.table.columns if column.name.lower() not in managed]
 
     def has_rows(self, where: str = EVERY_ROW) -> bool:
         return self.db.catalog.any_row(self.table.name, all_of(self.own, where))
+
+    @property
+    def task_run(self) -> str:
+        """Spell the id of the task run that wrote a row last."""
+        return task_run_of(self.values, self.table)
 
     def written_by(self, task_run_ids: Collection[str], alias: str | None = None) -> str:
         """Spell the condition for the rows that some task runs wrote last."""
@@ -131,8 +146,11 @@ class Target:
             f"FROM {values.table(self.table.name)} AS t{hint} WHERE {all_of(self.own, where)})"
         )
 
-    def stamps(self, *, new: bool, **others: str) -> dict[str, str]:
-        """Spell the audit columns of a row that this load inserts, or else updates."""
+    def stamps(self, *, new: bool, origin: str | None = None, **others: str) -> dict[str, str]:
+        """Spell the audit columns of a row that this load inserts, or else updates.
+
+        `origin` goes with valid_from. It is first_valid_from in a key's first version, and NULL in the others.
+        """
         user = self.values.literal(self.db.user)
         stamps = self.job.run_stamps | {"created_by": user, "updated_by": user}
         times = {"create_date": self.now, "update_date": self.now, "run_date": self.job.run.data_time}
@@ -140,8 +158,14 @@ class Target:
         if new:
             stamps["delete_flag"] = "'N'"
         kept = {n: v for n, v in (stamps | others).items() if n in self.audit and (new or n not in _FIRST_WRITE_ONLY)}
-        kept |= self.job.owner.stamps(self.values) if new else {}
-        return {self.table[name].name: value for name, value in kept.items()}
+        owner = self.job.owner.stamps(self.values) if new else {}
+        named = {self.table.stamp_name(name): value for name, value in kept.items()}
+        if origin and (starts := others.get("valid_from")) and self.table.get(audit.FIRST_SEEN):
+            named[self.table.stamp_name("valid_from")] = (
+                f"CASE WHEN {origin} < {starts} THEN {origin} ELSE {starts} END"
+            )
+            named[audit.FIRST_SEEN] = f"CASE WHEN {origin} < {starts} THEN {starts} END"
+        return named | {self.table[name].name: value for name, value in owner.items()}
 
     def written_by_others(self, alias: str | None = None, *, clearing: bool = False) -> str | None:
         """Spell the condition for rows that `own` takes in, but which this writer may not change."""

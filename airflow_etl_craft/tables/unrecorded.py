@@ -10,7 +10,6 @@ from airflow_etl_craft import audit
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.ledger.book import among
 from airflow_etl_craft.ledger.entry import Entry, State
-from airflow_etl_craft.ledger.witnesses import task_run_of
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.tables.job import Job
 from airflow_etl_craft.tables.target import Target
@@ -47,11 +46,8 @@ class Unrecorded:
         values, stamps, ledger = target.values, target.audit, target.job.ledger
         where = all_of(target.own, f"{stamps.pipeline_id} <> {values.literal(audit.ADOPTED)}")
         if has_ledger:
-            stands = (
-                f"{ledger.of_the_table} AND state = {ledger.spell(State.LANDED)} AND NOT ({among('load_id', lost)})"
-            )
-            recorded = f"SELECT task_run_id FROM {values.table(ledger.loads.name)} WHERE {stands}"
-            where += f" AND {task_run_of(values, target.table)} NOT IN ({recorded})"
+            stands = f"state = {ledger.spell(State.LANDED)} AND NOT ({among('load_id', lost)})"
+            where += f" AND {target.task_run} NOT IN ({ledger.task_runs(stands)})"
         rows = f"FROM {values.table(target.table.name)} WHERE {where}"
         return cls(_latest_run(target, rows), _latest_effective_at(target, rows) if stamps.has_history else None)
 

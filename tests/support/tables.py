@@ -13,6 +13,7 @@ from airflow_etl_craft.errors import LoadError
 from airflow_etl_craft.operators import (
     AppendTableOperator,
     CreateTableOperator,
+    CreateViewOperator,
     DeleteRowsOperator,
     DropTableOperator,
     OverwriteTableOperator,
@@ -24,6 +25,7 @@ from airflow_etl_craft.testing import LocalRun
 
 OPERATORS = {
     "create": CreateTableOperator,
+    "view": CreateViewOperator,
     "setup": SetupTableOperator,
     "overwrite": OverwriteTableOperator,
     "append": AppendTableOperator,

@@ -15,7 +15,7 @@ from tests.support.servers import ROOT
 PACKAGE = "airflow_etl_craft"
 # From the top down. A module may import from its own layer, and from those below.
 LAYERS = [
-    ["provider", "cli", "commands", "decorators", "testing", "ui"],
+    ["provider", "cli", "commands", "decorators", "groups", "testing", "ui"],
     ["operators"],
     ["assets", "lineage", "airflow_compat"],
     ["actions"],
@@ -23,7 +23,7 @@ LAYERS = [
     ["publishing"],
     ["ledger"],
     ["warehouses"],
-    ["", "audit", "errors", "result", "schema", "shared", "sqltext"],
+    ["", "audit", "checks", "errors", "result", "schema", "shared", "sqltext"],
 ]
 LAYER_OF = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 PUBLIC_AIRFLOW = {

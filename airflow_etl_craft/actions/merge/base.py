@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
-from airflow_etl_craft.actions.base import Action
-from airflow_etl_craft.actions.loading import Query, take_turn, why_not_insert_directly
+from airflow_etl_craft.actions.load import Load
+from airflow_etl_craft.actions.loading import why_not_insert_directly
 from airflow_etl_craft.actions.merge.compare import Comparison, Outcome
 from airflow_etl_craft.actions.merge.context import MergeContext
 from airflow_etl_craft.actions.merge.filling import fill, fill_directly
@@ -19,20 +20,18 @@ from airflow_etl_craft.actions.merge.route import Facts, Route, choose_route
 from airflow_etl_craft.actions.merge.source import MergeSource
 from airflow_etl_craft.actions.options import MergeOptions
 from airflow_etl_craft.actions.order.sightings import Sighting, sight
+from airflow_etl_craft.actions.query import Query
 from airflow_etl_craft.actions.verdicts import Judged, Verdict, among
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import Plan, Written
 from airflow_etl_craft.result import Result
-from airflow_etl_craft.sqltext import Select
-from airflow_etl_craft.tables.checks import RowCheck, RowChecks, fit_checks, key_checks, owner_checks, user_checks
-from airflow_etl_craft.tables.target import Target
+from airflow_etl_craft.tables.checks import RowCheck, RowChecks, fit_checks, key_checks, owner_checks
 from airflow_etl_craft.warehouses.base.writes import Changes, Rows
 
 
 @dataclass(frozen=True)
-class Merge(Action):
-    select: Select
+class Merge(Load):
     options: MergeOptions
 
     @abstractmethod
@@ -51,23 +50,34 @@ class Merge(Action):
         """Spell what else a key's first row is stamped with."""
         return {}
 
-    def plan(self, publisher: Publisher) -> Plan:
-        target = Target.open(self.job, ActionName(self.name), self.options.merge_key)
-        self.job.db.catalog.check_hashing()
-        query = Query.prepare(publisher, self.select, target, evolve=self.options.schema_evolution, complete=True)
-        return publisher.guarding(target.table, target.own, lambda: self._plan(publisher, query))
+    @property
+    def merge_key(self) -> Sequence[str]:
+        return self.options.merge_key
 
-    def _plan(self, publisher: Publisher, query: Query) -> Plan:
+    @property
+    def effective_at(self) -> datetime | None:
+        return self.options.effective_at
+
+    @property
+    def texts(self) -> Sequence[str]:
+        return [*super().texts, *(self.options.dedupe_order or ())]
+
+    def plan_rows(self, publisher: Publisher, query: Query) -> Plan:
+        self.job.db.catalog.check_hashing()
         source = MergeSource.read(self.options, query.fit)
-        source = replace(source, fit=(query.for_a_refresh() if self.options.full_refresh else query).fit)
         source.refuse_unsortable()
+        query = self.admit(publisher, query, source.selected_key)
+        source = MergeSource.read(self.options, query.fit)
         checks, was_staged = self._checks(source), source.fit.source.stage is not None
         if checks.need_a_stage:
-            source = source.checked(checks)
-        past = take_turn(publisher, source.target, self.options.effective_at)
-        merge = MergeContext.of(source, checks, past, query.inputs, ActionName(self.name))
-        route = self._route(publisher, merge, was_staged=was_staged)
-        merge = merge.staged() if route.stages else merge
+            query = query.staged()
+            checks.enforce(query.fit.source, query.fit, source.selected_key)
+        query, past = self.in_turn(publisher, query)
+        merge = MergeContext.of(publisher, self.options, query, checks, past, ActionName(self.name))
+        route = self._route(publisher, merge, was_staged=was_staged or merge.fit.source.stage != query.fit.source.stage)
+        return query.completing(self._follow(publisher, route, merge.staged() if route.stages else merge))
+
+    def _follow(self, publisher: Publisher, route: Route, merge: MergeContext) -> Plan:
         if self.options.full_refresh:
             merge.target.refuse_clearing_others()
         if route is Route.FILL_DIRECTLY:
@@ -79,11 +89,10 @@ class Merge(Action):
         return RowChecks(
             db,
             [
-                *user_checks(db, self.options.checks),
                 *fit_checks(source.fit, key),
                 *self.own_checks(source),
                 *owner_checks(source.fit),
-                *key_checks(db, [*key, source.feed.sequence] if source.feed else key),
+                *key_checks(db, [*key, *source.feed.sequences] if source.feed else key),
             ],
         )
 

@@ -150,7 +150,8 @@ class Comparison:
 
     def _new_value(self, column: Column) -> str:
         selected, stored = (self.merge.values.column(column, alias) for alias in "st")
-        preserved = self.merge.options.preserve_target and column not in self.match_on.columns
+        # A feed's rows have been folded already.
+        preserved = self.merge.options.preserve_target and not self.merge.feed and column not in self.match_on.columns
         return f"COALESCE({selected}, {stored})" if preserved else selected
 
     def _verdict(self) -> str:

@@ -7,16 +7,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from airflow_etl_craft.actions.judge import Judge
+from airflow_etl_craft.actions.merge.backdating import backdated
+from airflow_etl_craft.actions.merge.folding import Folding, absent_columns
 from airflow_etl_craft.actions.merge.source import MergeSource
+from airflow_etl_craft.actions.options import MergeOptions
 from airflow_etl_craft.actions.order.dates import Dates
-from airflow_etl_craft.actions.order.sightings import Sighting
+from airflow_etl_craft.actions.order.sightings import Sighting, sparing
 from airflow_etl_craft.actions.order.stages import Inputs
+from airflow_etl_craft.actions.query import Query
 from airflow_etl_craft.actions.verdicts import DELETE_FLAG, HASH
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.ledger.entry import Entry
+from airflow_etl_craft.publishing import Publisher
 from airflow_etl_craft.publishing.plan import ChangeRows, Record, Write
-from airflow_etl_craft.schema import POINTS_IN_TIME
+from airflow_etl_craft.publishing.scratch import Kept
+from airflow_etl_craft.schema import POINTS_IN_TIME, Column
 from airflow_etl_craft.tables.checks import RowChecks
+from airflow_etl_craft.tables.fit import Drift
 from airflow_etl_craft.tables.keys import Key, Keyed
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NO_ROW, Changes, all_of
@@ -28,19 +35,42 @@ class MergeContext(MergeSource):
     judge: Judge
     inputs: Inputs
     action: ActionName
+    spared: Kept | None  # the digests of rejected keys, which are not missing
+    absent: Sequence[Column]  # the columns that keep_missing lets the SELECT lack
 
     @classmethod
-    def of(cls, source: MergeSource, checks: RowChecks, past: Past, inputs: Inputs, action: ActionName) -> MergeContext:
-        judge = Judge(
-            past, source.fit.source.scratch, source.options.allow_stale, is_for_a_feed=source.feed is not None
-        )
+    def of(
+        cls,
+        publisher: Publisher,
+        options: MergeOptions,
+        query: Query,
+        checks: RowChecks,
+        past: Past,
+        action: ActionName,
+    ) -> MergeContext:
+        fit, source = query.fit, MergeSource.read(options, query.fit)
+        if options.first_valid_from:
+            past, fit = backdated(publisher, past, fit, source.key, options.first_valid_from)
+        absent = absent_columns(fit) if Drift.KEEP_MISSING in options.schema_evolution else []
+        fit = Folding(MergeSource.read(options, fit), _predecessors(past, options), absent).fit()
         return cls(
-            **vars(replace(source, fit=source.fit.after(past))),
+            **vars(MergeSource.read(options, fit)),
             checks=checks,
-            judge=judge,
-            inputs=inputs,
+            judge=Judge(past, fit.source.scratch, options.allow_stale, is_for_a_feed=source.feed is not None),
+            inputs=query.inputs,
             action=action,
+            spared=query.rejects.keys(source.key) if query.rejects and options.delete_missing else None,
+            absent=absent,
         )
+
+    @property
+    def origin(self) -> str | None:
+        """Spell first_valid_from."""
+        time = self.options.first_valid_from
+        return self.target.audit.moment(time, "valid_from") if time else None
+
+    def is_not_spared(self, digest: str) -> str:
+        return f"{digest} NOT IN (SELECT _etl_digest FROM {self.spared.name})" if self.spared else EVERY_ROW
 
     def staged(self) -> MergeContext:
         return replace(self, fit=self.fit.staged())
@@ -89,13 +119,13 @@ class MergeContext(MergeSource):
             return f"{self.target.audit.moment(self.target.job.run.data_time, 'run_date')} >= {time}"
         return f"{self.values.convert(self.values.column(sequence, 's'), sequence.type, run_date.type)} > {time}"
 
-    def written_values(self, *, new: bool, **stamps: str) -> dict[str, str]:
+    def written_values(self, *, new: bool, origin: str | None = None, **stamps: str) -> dict[str, str]:
         """Spell a judged row for the table."""
         columns = {
             column.name: self.values.column(column, "s") for column in (self.fit.columns if new else self.others)
         }
         judged = {"hash_key": f"s.{HASH}", "delete_flag": f"s.{DELETE_FLAG}" if self.delete_when else "'N'"}
-        return self.fit.writable(columns) | self.target.stamps(new=new, **(judged | stamps))
+        return self.fit.writable(columns) | self.target.stamps(new=new, origin=origin, **(judged | stamps))
 
     def writes(self, changes: Changes) -> list[Write]:
         target, refreshes = self.target, self.options.full_refresh
@@ -109,13 +139,23 @@ class MergeContext(MergeSource):
         if options.full_refresh and options.allow_stale:
             undoing = past.later
         record = past.record(self.action, undoing=undoing).with_details(
-            erases=options.full_refresh, deletes_missing=options.delete_missing, blank=self._blank_columns()
+            erases=options.full_refresh,
+            deletes_missing=options.delete_missing,
+            blank=[*self._blank_columns(), *(column.name for column in self.absent)],
+            first_valid_from=options.first_valid_from and options.first_valid_from.isoformat(),
         )
-        return self.inputs.noted_in(sighting.noted_in(record))
+        return self.inputs.noted_in(sparing(sighting.noted_in(record), self.spared))
 
     def _blank_columns(self) -> list[str]:
-        if not (self.options.preserve_target and self.others):
+        if not (self.options.preserve_target and self.others) or self.feed:
             return []
         nulls = ", ".join(f"COUNT(*) - COUNT({self.values.column(column, 's')})" for column in self.others)
         [counts] = self.target.db.session.ask(f"SELECT {nulls} FROM {self.fit.relation()} AS s", "Look for NULLs")
         return [column.name for column, count in zip(self.others, counts, strict=True) if count]
+
+
+def _predecessors(past: Past, options: MergeOptions) -> str:
+    """Spell the condition for the stored rows from which this load's may take values."""
+    if options.full_refresh:
+        return NO_ROW
+    return Dates(past, past.effective_at).has_started if past.effective_at else EVERY_ROW

@@ -56,12 +56,16 @@ def judge_again(comparison: Comparison, judged: Judged) -> Judged:
 
 
 def _may_fill_a_blank(merge: MergeContext) -> str:
-    """With preserve_target, a later run that returned a NULL would have kept this run's value."""
+    """A later run that had a NULL with preserve_target, or lacked a column, would have kept this run's value."""
     past, values = merge.judge.past, merge.values
     if any(load.task_run_id == merge.target.job.run.id for load in past.rivals):  # it has had its say
         return NO_ROW
     blank = {name for load in past.later for name in load.details.blank}
-    pairs = ((values.column(c, "s"), values.column(c, "t"), c.type) for c in merge.others if c.name in blank)
+    pairs = (
+        (values.column(c, "s"), values.column(c, "t"), c.type)
+        for c in merge.others
+        if c.name in blank and c not in merge.absent
+    )
     return (
         " OR ".join(f"{values.is_filled(new)} AND {values.differs(new, old, of)}" for new, old, of in pairs) or NO_ROW
     )
@@ -71,8 +75,9 @@ def _refuse_to_guess_at_blanks(merge: MergeContext, answers: str) -> None:
     unsure = f"_etl_may_fill_a_blank = 1 AND {mentions.WAS_RETURNED} AND NOT ({mentions.WAS_ERASED})"
     if keys := merge.key.sample(answers, unsure):
         raise DefinitionError(
-            f"later runs have loaded some of these keys ({keys}), perhaps with a NULL that would have kept this run's "
-            "value, so preserve_target needs the runs in order. Pass allow_stale=True, and then clear the later runs."
+            f"later runs have loaded some of these keys ({keys}), perhaps with a gap that would have kept this run's "
+            "value, so preserve_target and keep_missing need the runs in order. "
+            "Pass allow_stale=True, and then clear the later runs."
         )
 
 

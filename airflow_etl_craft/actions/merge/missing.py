@@ -20,6 +20,7 @@ def with_missing_keys(
         return changes, result
     live = merge.target.audit.is_live
     found = f"{unmet.name} AS s\nJOIN {merge.target.view(live)} AS t ON t.{LOCATOR} = s.{LOCATOR}"
+    found += f"\nWHERE {merge.is_not_spared('s._etl_digest')}"
     missing = merge.judge.deletable("Find the missing keys", found)
     refuse_too_many(merge, missing.count(Verdict.DELETED), live)
     counted = result.plus(deleted_rows=missing.count(Verdict.DELETED), stale_rows=missing.count(Verdict.STALE))

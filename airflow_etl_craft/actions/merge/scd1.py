@@ -53,7 +53,7 @@ def _follows_the_delete(merge: MergeContext, sequence: Column) -> str:
 def _stamps_of_a_later_delete(merge: MergeContext) -> dict[str, str]:
     """Spell the flag and the date that a later run's delete would have left on a late row."""
     plain = merge.written_values(new=False)
-    flag, run_date = (plain[merge.target.table[name].name] for name in ("delete_flag", "run_date"))
+    flag, run_date = (plain[merge.target.table.stamp_name(name)] for name in ("delete_flag", "run_date"))
     return {
         "delete_flag": f"CASE WHEN s.{DELETED_AT} IS NULL THEN {flag} ELSE 'Y' END",
         "run_date": f"COALESCE(s.{DELETED_AT}, {run_date})",

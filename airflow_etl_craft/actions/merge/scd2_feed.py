@@ -64,9 +64,11 @@ class Scd2FeedMerge(Merge):
             "active_flag": "CASE WHEN s._etl_to IS NULL THEN 'Y' ELSE 'N' END",
             "delete_flag": "s._etl_deleted",
         }
+        if merge.target.audit.origin:  # a key's first version may be another one now
+            interval |= {"valid_from": f"s.{CHANGED_AT}", "origin": "s._etl_new_origin"}
         moved = merge.target.stamps(new=False, **interval)
         corrected = merge.written_values(new=False, **interval)
-        inserted = merge.written_values(new=True, valid_from=f"s.{CHANGED_AT}", **interval)
+        inserted = merge.written_values(new=True, **(interval | {"valid_from": f"s.{CHANGED_AT}"}))
         changes = Changes(
             updates=(
                 timeline.rows("Repair neighbouring intervals", moved, Verdict.NEIGHBOUR),
@@ -102,25 +104,26 @@ def _events(merge: MergeContext, judged: Judged) -> str:
     touched = merge.judge.scratch.keep("List the keys that change", key.grouped(judged.relation, _IS_WRITTEN))
     only_keys = ", ".join(values.column(c, "t") if c in key.columns else "NULL" for c in merge.fit.columns)
     flag = f"s.{DELETE_FLAG}" if merge.delete_when else "'N'"
+    no_time = values.cast("NULL", t.column("valid_from").type)
     others = merge.judge.is_another_writers or NO_ROW
     return (
         f"SELECT {values.columns(merge.fit.columns, 's')}, s.{HASH}, s.{LOCATOR}, s.{VERDICT},\n"
         f"  0 AS _etl_is_end, s.{CHANGED_AT},\n"
         f"  CASE WHEN s._etl_stays_empty = 1 THEN 'Y' ELSE {flag} END AS {DELETE_FLAG},\n"
-        "  NULL AS _etl_ended, NULL AS _etl_was_deleted\n"
+        f"  NULL AS _etl_ended, NULL AS _etl_was_deleted, {no_time} AS _etl_origin\n"
         f"FROM {judged.relation} AS s WHERE {_IS_WRITTEN}\nUNION ALL\n"
         f"SELECT {only_keys}, NULL, t.{LOCATOR},\n"
         f"  CASE WHEN {others} THEN {Verdict.ANOTHER_WRITERS.sql} ELSE {Verdict.NEIGHBOUR.sql} END,\n"
         f"  _etl_is_end, CASE _etl_is_end WHEN 1 THEN {t.valid_to} ELSE {t.valid_from} END,\n"
         f"  CASE WHEN {_never_held(t)} OR _etl_is_end = 1 AND {t.delete_flag} = 'Y' THEN 'Y' ELSE 'N' END,\n"
-        f"  {t.valid_to}, {t.delete_flag}\n"
+        f"  {t.valid_to}, {t.delete_flag}, {t.origin or no_time}\n"
         f"FROM {touched.name} AS s\n"
         f"JOIN {merge.fit.stored_rows(merge.unless_refreshing(EVERY_ROW))} AS t ON {key.match('t', 's')}\n"
         "CROSS JOIN (SELECT 0 AS _etl_is_end UNION ALL SELECT 1) AS e\n"
         f"WHERE _etl_is_end = 0 OR {t.valid_to} > {t.valid_from}"
     ) + "".join(
         f"\nUNION ALL\nSELECT {only_keys}, NULL, NULL, {Verdict.NEIGHBOUR.sql},\n"
-        f"  1, {FIRST_AT}, 'Y', NULL, NULL\nFROM {found} AS t"
+        f"  1, {FIRST_AT}, 'Y', NULL, NULL, NULL\nFROM {found} AS t"
         for found in _later_deletions(merge, judged)
     )
 
@@ -137,14 +140,20 @@ def _intervals(merge: MergeContext, events: str) -> str:
     deletion = f"CASE WHEN _etl_is_end = 1 AND {DELETE_FLAG} = 'Y' THEN 1 ELSE 0 END"
     # An end comes before any start at the same time, and a correction straight after the copy that it replaces.
     order = f"{CHANGED_AT}, _etl_is_end DESC, {deletion} DESC, _etl_ended IS NULL, _etl_ended, {VERDICT} DESC"
+    per_key, time = f"PARTITION BY {', '.join(merge.key.groups('s'))}", merge.target.audit.column("valid_to").type
+    origin, new_origin = merge.origin or f"MAX(_etl_origin) OVER ({per_key})", "_etl_origin"
+    if merge.target.audit.origin:
+        is_first = f"{CHANGED_AT} = MIN(CASE WHEN _etl_is_end = 0 THEN {CHANGED_AT} END) OVER ({per_key})"
+        new_origin = f"CASE WHEN {is_first} AND {DELETE_FLAG} = 'N' AND {origin} < {CHANGED_AT} THEN {origin} END"
     ended = (
-        "SELECT s.*,\n"
+        f"SELECT s.*, {new_origin} AS _etl_new_origin,\n"
         f"  CASE WHEN {DELETE_FLAG} = 'Y' THEN {CHANGED_AT} ELSE LEAD({CHANGED_AT}) OVER w END AS _etl_to,\n"
         f"  CASE WHEN {DELETE_FLAG} = 'Y' OR LEAD({deletion}) OVER w = 1 THEN 'Y' ELSE 'N' END AS _etl_deleted,\n"
         f"  LEAD(CASE WHEN _etl_is_end = 0 THEN {LOCATOR} END) OVER w AS _etl_next_locator\n"
-        f"FROM ({events}) AS s\nWINDOW w AS (PARTITION BY {', '.join(merge.key.groups('s'))} ORDER BY {order})"
+        f"FROM ({events}) AS s\nWINDOW w AS ({per_key} ORDER BY {order})"
     )
-    moved = merge.values.differs("_etl_to", "_etl_ended", merge.target.audit.column("valid_to").type)
+    new_and_old = (("_etl_to", "_etl_ended"), ("_etl_new_origin", "_etl_origin"))
+    moved = " OR ".join(merge.values.differs(new, old, time) for new, old in new_and_old)
     incoming = f"{VERDICT} BETWEEN {Verdict.NEW} AND {Verdict.DELETED}"
     superseded = f"COALESCE(_etl_next_locator = {LOCATOR}, FALSE)"
     return (

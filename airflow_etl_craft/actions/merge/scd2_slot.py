@@ -11,8 +11,10 @@ from airflow_etl_craft.actions.order.pieces import SAYS, Mode, Says
 from airflow_etl_craft.actions.order.sightings import sight
 from airflow_etl_craft.actions.order.slotting import Slot
 from airflow_etl_craft.actions.verdicts import HASH
+from airflow_etl_craft.errors import DefinitionError, listed
 from airflow_etl_craft.publishing.plan import Plan
 from airflow_etl_craft.result import Result
+from airflow_etl_craft.warehouses.base.hashing import key_digest
 from airflow_etl_craft.warehouses.base.writes import NO_ROW
 
 
@@ -30,6 +32,7 @@ def slot_in(merge: MergeContext, dates: Dates) -> Plan:
         columns=merge.fit.columns,
         added=merge.fit.added,
         hashed=merge.hashed,
+        origin=merge.origin,
     )
 
     is_in_place = f"NOT COALESCE({dates.is_misplaced(merge.target.audit.of('t').valid_to)}, FALSE)"
@@ -42,6 +45,7 @@ def slot_in(merge: MergeContext, dates: Dates) -> Plan:
         merge.judge.warn_of_stale(result.stale_rows or 0)
         return Plan.reporting(outcome.counted(result), record=merge.inputs.noted_in(past.record(merge.action)).idle())
 
+    _refuse_to_guess_at_kept_values(merge, outcome)
     merge.target.refuse_one_row_per_key(merge.key.columns)
     changes, result = slot.changes(said)
     if options.delete_missing and mode is not Mode.ERASE and result.deleted_rows:
@@ -51,12 +55,22 @@ def slot_in(merge: MergeContext, dates: Dates) -> Plan:
     return Plan.reporting(outcome.counted(result), *merge.writes(changes), record=record)
 
 
+def _refuse_to_guess_at_kept_values(merge: MergeContext, outcome: Outcome) -> None:
+    lacked = {name for load in merge.judge.past.later for name in load.details.blank}
+    given = [column.name for column in merge.others if column.name in lacked and column not in merge.absent]
+    if given and outcome.differences.counts.total() and not merge.options.allow_stale:
+        raise DefinitionError(
+            f"later dates were loaded without {listed(given)}, and would have kept this one's values, so keep_missing "
+            "needs the dates in order. Pass allow_stale=True, and then clear the later runs with rewrite_history=True."
+        )
+
+
 def _said_of_absent_keys(merge: MergeContext, slot: Slot, outcome: Outcome) -> list[str]:
     dates, absent = slot.dates, merge.key.lacking_in(outcome.source)
     if slot.mode is Mode.ERASE:
         versions = dates.has_started
     elif merge.options.delete_missing:
-        versions = dates.holds
+        versions = f"{dates.holds} AND {merge.is_not_spared(key_digest(merge.values, merge.key.columns))}"
     elif slot.mode is Mode.REWRITE:
         return [slot.withdrawing(f"{slot.stored(dates.was_changed)} AS t\n{absent}", unless=mentions.IS_MENTIONED)]
     else:

@@ -9,8 +9,7 @@ from airflow_etl_craft.actions.merge.feed import Feed
 from airflow_etl_craft.actions.options import MergeOptions
 from airflow_etl_craft.schema import Column, find_column
 from airflow_etl_craft.sqltext import Condition, Order, SortTerm
-from airflow_etl_craft.tables.checks import RowChecks
-from airflow_etl_craft.tables.fit import Fit
+from airflow_etl_craft.tables.fit import Drift, Fit
 from airflow_etl_craft.tables.keys import Key
 from airflow_etl_craft.tables.target import Target
 from airflow_etl_craft.warehouses.base import Values
@@ -32,19 +31,23 @@ class MergeSource:
         key = Key(db, fit.pick(options.merge_key, "merge_key"))
         hashed = [column for column in fit.columns if column not in key.columns]
         if options.merge_compare_columns is not None:
-            hashed = fit.pick(options.merge_compare_columns, "merge_compare_columns")
+            kept = fit.missing if Drift.KEEP_MISSING in options.schema_evolution else []
+            hashed = fit.pick(
+                [n for n in options.merge_compare_columns if not find_column(kept, n)], "merge_compare_columns"
+            )
         order, feed = _dedupe_order(options, fit), None
-        if options.sequence_column:
-            [sequence] = fit.pick([options.sequence_column], "sequence_column")
-            deletes = options.delete_when and Condition.read(options.delete_when, db.sqlglot_dialect, "delete_when").sql
-            feed = Feed(fit.target.audit, sequence, order, deletes)
+        if options.sequence_columns:
+            deletes = (
+                Condition.read(options.delete_when, db.sqlglot_dialect, "delete_when") if options.delete_when else None
+            )
+            sequences = fit.pick(options.sequence_columns, "sequence_column")
+            feed = Feed(fit.target.audit, sequences, order, deletes, fit.source.unloaded)
         return cls(options, fit, key, hashed, order, feed)
 
-    def checked(self, checks: RowChecks) -> MergeSource:
-        """Stage the rows, and refuse any that break a rule."""
-        fit = self.fit.staged()
-        checks.enforce(fit.source, fit, Key(self.key.db, [fit.pairs[column] for column in self.key.columns]))
-        return replace(self, fit=fit)
+    @property
+    def selected_key(self) -> Key:
+        """The key in the SELECT's own names and types."""
+        return Key(self.key.db, [self.fit.pairs[column] for column in self.key.columns])
 
     @property
     def target(self) -> Target:
@@ -71,7 +74,12 @@ class MergeSource:
     def refuse_unsortable(self) -> None:
         """Try the order on no rows, or a mistake in it would stay hidden until a key repeats."""
         if self.order.terms:
-            no_rows = f"(SELECT {self.values.columns(self.fit.columns)} FROM {self.fit.stored_rows(NO_ROW)} AS t)"
+            stamps = "".join(
+                f", {self.values.cast('NULL', c.type)} AS {self.values.column(c)}" for c in self.fit.source.unloaded
+            )
+            no_rows = (
+                f"(SELECT {self.values.columns(self.fit.columns)}{stamps} FROM {self.fit.stored_rows(NO_ROW)} AS t)"
+            )
             step = "Try sequence_column and dedupe_order" if self.feed else "Try dedupe_order"
             self.target.db.catalog.glance(
                 f"SELECT RANK() OVER (ORDER BY {self.order.spelled}) FROM {no_rows} AS s", step
@@ -80,7 +88,11 @@ class MergeSource:
 
 def _dedupe_order(options: MergeOptions, fit: Fit) -> Order:
     if not options.dedupe_order:
-        return Order()
+        # Where ranges overlap, a log of changes returns a key's old row beside its new one.
+        watermark = (
+            options.watermark and not options.sequence_columns and find_column(fit.held, options.watermark.column)
+        )
+        return Order((SortTerm(fit.target.values.column(watermark), descending=True),) if watermark else ())
 
     def as_the_table_sorts(term: SortTerm) -> SortTerm:
         column = find_column(fit.columns, term.sql.strip("`"))

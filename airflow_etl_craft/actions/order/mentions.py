@@ -62,6 +62,9 @@ class Mentioned:
     def time_of(self, load: Entry) -> datetime:
         return load.history_time if self._target.audit.has_history else load.run_time
 
+    def spell_time(self, load: Entry) -> str:
+        return self._target.values.moment(self.time_of(load), self._time_column.type)
+
     def look_up(self, relation: str, columns: Sequence[Column]) -> str:
         """Spell a relation of rows, which have `columns` and BORN, with the answer for each."""
         asked = self._keep_asked(relation, columns)
@@ -89,6 +92,10 @@ class Mentioned:
     @property
     def _target(self) -> Target:
         return self.past.target
+
+    @property
+    def _keys(self) -> str:
+        return self._target.values.table(self._target.job.ledger.keys.name)
 
     @property
     def _time_column(self) -> Column:
@@ -138,8 +145,8 @@ class Mentioned:
     def _listed(self, asked: str, digest: str, loads: Sequence[Entry]) -> str:
         keys = (
             "SELECT load_id AS _etl_load, key_digest AS _etl_digest\n"
-            f"FROM {self._target.values.table(self._target.job.ledger.keys.name)}\n"
-            f"WHERE {among('load_id', (load.load_id for load in loads))}"
+            f"FROM {self._keys}\n"
+            f"WHERE {among('load_id', (load.load_id for load in loads))} AND mark = {Mark.LISTED}"
         )
         facts = self._facts_of(loads, lambda load: {"_etl_returned": not load.is_a_delete})
         return (
@@ -167,11 +174,19 @@ class Mentioned:
                 f"  ON a._etl_digest = {digest} AND a._etl_chain = l._etl_chain AND a._etl_since <= l._etl_loaded\n"
                 "  AND (a._etl_until IS NULL OR a._etl_until > l._etl_loaded)"
             )
+        says_gone = "l._etl_mentions_all = 1"
+        if sparing := [load.load_id for load in loads if load.details.spared]:
+            says_gone += " AND r._etl_load IS NULL"
+            absences += (
+                f"\nLEFT JOIN (SELECT load_id AS _etl_load, key_digest AS _etl_digest FROM {self._keys}\n"
+                f"  WHERE {among('load_id', sparing)} AND mark = {Mark.REJECTED}) AS r\n"
+                f"  ON r._etl_digest = {digest} AND r._etl_load = l._etl_load"
+            )
         returned = f"(l._etl_forgotten = 1 OR {met})"
         return (
             f"SELECT s.*, l._etl_turn, l._etl_when, {one_if(returned)} AS _etl_returned, l._etl_erased\n"
             f"FROM {asked} AS s\nCROSS JOIN {self._facts_of(loads, facts)} AS l{absences}\n"
-            f"WHERE ({returned} OR l._etl_mentions_all = 1) AND {self._is_in_scope(loads)}"
+            f"WHERE ({returned} OR {says_gone}) AND {self._is_in_scope(loads)}"
         )
 
     def _facts_of(self, loads: Sequence[Entry], more: Callable[[Entry], Mapping[str, int | datetime]]) -> str:
@@ -181,7 +196,7 @@ class Mentioned:
 
         def row(load: Entry) -> dict[str, str]:
             facts = {"_etl_load": load.load_id, "_etl_turn": ranks[load.load_id], "_etl_erased": _erases(load)}
-            when = values.moment(self.time_of(load), self._time_column.type)
+            when = self.spell_time(load)
             return {name: spell(fact) for name, fact in {**facts, **more(load)}.items()} | {"_etl_when": when}
 
         return values.inline([row(load) for load in loads])

@@ -16,6 +16,7 @@ from airflow_etl_craft.warehouses.base.writes import LOCATOR, NO_ROW, one_if, wi
 ID = "_etl_id"  # numbers the keys
 SAYS = "_etl_says"
 _PER_KEY = f"OVER (PARTITION BY {ID})"
+KEYS_ORIGIN = f"MAX(_etl_origin) {_PER_KEY}"  # the first_valid_from that a key's stored versions show
 
 
 class Says(IntEnum):
@@ -40,17 +41,19 @@ class Mode(Enum):
     ERASE = auto()  # all are
 
 
-def lay_out(values: Values, rows: str, mode: Mode) -> str:
+def lay_out(values: Values, rows: str, mode: Mode, origin: str | None) -> str:
     """Spell a query for the writes.
 
     `rows` has one row for each stored version of each key, or one with no version. It holds the key's ID, SAYS,
     _etl_said (a hash), _etl_at, _etl_until and _etl_next (a `Next`), and the version's locator, _etl_place, _etl_from,
-    _etl_to, _etl_flag, _etl_created, _etl_content (a hash) and _etl_foreign.
+    _etl_to, _etl_flag, _etl_created, _etl_content (a hash), _etl_origin and _etl_foreign.
+    The first version starts at `origin`.
     """
     for columns in (_sides(mode), _SIDES_CONTENT, _JOINS, _MIDDLES_END, _roles(mode), _BIRTHS):
         rows = with_columns(rows, columns)
     parts = "(SELECT 0 AS _etl_part UNION ALL SELECT 1 UNION ALL SELECT 2)"
     laid_out = with_columns(f"(SELECT * FROM {rows} AS s CROSS JOIN {parts} AS p)", _INTERVALS)
+    laid_out = with_columns(laid_out, {"_etl_new_origin": _if_first(origin) if origin else "_etl_origin"})
     return f"SELECT * FROM ({_writes(values, laid_out)}) AS s WHERE {VERDICT} <> {Verdict.UNCHANGED.sql}"
 
 
@@ -134,15 +137,29 @@ _INTERVALS = {
 }
 
 
+_IS_A_NEW_MIDDLE = (
+    "_etl_part = 1 AND _etl_is_first = 1 AND _etl_middle IS NOT NULL AND _etl_joins_left + _etl_joins_right = 0"
+)
+_IS_A_REMAINDER = "_etl_part = 2 AND _etl_is_left + _etl_is_right = 2 AND _etl_joins_right = 0"
+
+
+def _if_first(origin: str) -> str:
+    remains = (
+        f"_etl_part = 0 AND _etl_place IS NOT NULL AND _etl_removed = 0 OR {_IS_A_NEW_MIDDLE} OR {_IS_A_REMAINDER}"
+    )
+    in_order = f"{one_if(remains)} DESC, _etl_new_from, _etl_new_to IS NULL, _etl_new_to"
+    is_first = f"ROW_NUMBER() OVER (PARTITION BY {ID} ORDER BY {in_order}) = 1"
+    return f"CASE WHEN {is_first} AND {origin} < _etl_new_from THEN {origin} END"
+
+
 def _writes(values: Values, rows: str) -> str:
     time = values.type(values.time_type)
-    moves = [values.differs(f"_etl_new_{name}", f"_etl_{name}", time) for name in ("from", "to", "created")]
+    moves = [values.differs(f"_etl_new_{name}", f"_etl_{name}", time) for name in ("from", "to", "created", "origin")]
     stays = f"NOT ({' OR '.join(moves)}) AND _etl_new_flag = _etl_flag"
-    needs_a_middle = "_etl_is_first = 1 AND _etl_middle IS NOT NULL AND _etl_joins_left + _etl_joins_right = 0"
     verdict = first_match(
         [
-            (f"_etl_part = 1 AND {needs_a_middle}", Verdict.NEW),
-            ("_etl_part = 2 AND _etl_is_left + _etl_is_right = 2 AND _etl_joins_right = 0", Verdict.REMAINDER),
+            (_IS_A_NEW_MIDDLE, Verdict.NEW),
+            (_IS_A_REMAINDER, Verdict.REMAINDER),
             (f"_etl_part > 0 OR _etl_place IS NULL OR _etl_removed = 0 AND {stays}", Verdict.UNCHANGED),
             ("_etl_foreign = 1", Verdict.ANOTHER_WRITERS),
             ("_etl_removed = 1", Verdict.REMOVED),
@@ -151,5 +168,5 @@ def _writes(values: Values, rows: str) -> str:
         ],
         Verdict.NEIGHBOUR,
     )
-    kept = f"{ID}, {LOCATOR}, _etl_place, _etl_new_from, _etl_new_to, _etl_new_flag, _etl_new_created"
+    kept = f"{ID}, {LOCATOR}, _etl_place, _etl_new_from, _etl_new_to, _etl_new_flag, _etl_new_created, _etl_new_origin"
     return f"SELECT {kept}, {verdict} AS {VERDICT}\nFROM {rows} AS s"

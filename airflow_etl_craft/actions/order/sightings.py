@@ -57,6 +57,15 @@ class Sighting:
         return replace(record, entry=entry, keys=self.rows).with_details(**facts)
 
 
+def sparing(record: Record, rejected: Kept | None) -> Record:
+    """Add the keys that a delete_missing load rejected, and so says nothing of."""
+    if not rejected:
+        return record
+    values = {"key_digest": f"s.{_DIGEST}", "mark": str(Mark.REJECTED)}
+    keys = [*record.keys, Rows("Record the rejected keys", rejected.name, rejected.count, values=values)]
+    return replace(record, entry=replace(record.entry, keeps_keys=True), keys=keys).with_details(spared=rejected.count)
+
+
 def sight(past: Past, scratch: Scratch, key: Key, source: Keyed, met: int | None, *, finds_unmet: bool) -> Sighting:
     """Work out what to record of a merge's source, before its writes.
 

@@ -10,7 +10,7 @@ from airflow_etl_craft.actions.judge import Judge
 from airflow_etl_craft.actions.order import mentions
 from airflow_etl_craft.actions.order.dates import Dates
 from airflow_etl_craft.actions.order.mentions import BORN, FIRST_AT, Mentioned
-from airflow_etl_craft.actions.order.pieces import ID, SAYS, Mode, Next, Says, lay_out
+from airflow_etl_craft.actions.order.pieces import ID, KEYS_ORIGIN, SAYS, Mode, Next, Says, lay_out
 from airflow_etl_craft.actions.verdicts import HASH, VERDICT, Judged, Verdict, among, first_match
 from airflow_etl_craft.audit import ADOPTED
 from airflow_etl_craft.result import Result
@@ -21,6 +21,7 @@ from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, LOCATOR, NO_ROW,
 
 _NUMBERS_ITSELF = re.compile("identity|auto_increment|nextval|uuid", re.IGNORECASE)
 _INTERVAL = {
+    "origin": "s._etl_new_origin",
     "valid_from": "s._etl_new_from",
     "valid_to": "s._etl_new_to",
     "delete_flag": "s._etl_new_flag",
@@ -37,6 +38,7 @@ class Slot:
     columns: Sequence[Column]  # of a version
     added: Sequence[Column] = ()  # those that the table does not have yet
     hashed: Sequence[Column] | None = None  # None for a delete, which goes by the stored hash_key
+    origin: str | None = None  # first_valid_from. Without it, a key keeps the one that it has.
 
     def stored(self, where: str) -> str:
         return self.judge.target.view(where, coming=self.added)
@@ -80,16 +82,20 @@ class Slot:
         rows = (
             f"(SELECT s.{ID}, s.{SAYS}, s.{HASH} AS _etl_said, s._etl_at, s._etl_until, s._etl_next, v.{LOCATOR},\n"
             f"  v.{HASH} AS _etl_content,\n"
-            "  v._etl_place, v._etl_from, v._etl_to, v._etl_flag, v._etl_created, v._etl_foreign\n"
+            "  v._etl_place, v._etl_from, v._etl_to, v._etl_flag, v._etl_created, v._etl_foreign, v._etl_origin\n"
             f"FROM {placed.relation} AS s LEFT JOIN {versions} AS v ON v.{ID} = s.{ID}\nWHERE {among(Verdict.CHANGED)})"
         )
-        laid_out = judge.keep("Lay out each key's history", lay_out(judge.target.values, rows, self.mode))
+        laid_out = judge.keep("Lay out each key's history", lay_out(judge.target.values, rows, self.mode, self._origin))
         return self._writes(laid_out, said.name, versions), Result(
             inserted_rows=laid_out.count(Verdict.NEW, Verdict.REMAINDER),
             updated_rows=laid_out.count(Verdict.CHANGED, Verdict.NEIGHBOUR),
             deleted_rows=laid_out.count(Verdict.DELETED, Verdict.REMOVED),
             stale_rows=placed.count(Verdict.STALE),
         )
+
+    @property
+    def _origin(self) -> str | None:
+        return self.judge.target.audit.origin and (self.origin or KEYS_ORIGIN)
 
     def _versions(self, said: str) -> str:
         values, t = self.judge.target.values, self.judge.target.audit.of("t")
@@ -103,6 +109,7 @@ class Slot:
             f"  {t.valid_from} AS _etl_from, {t.valid_to} AS _etl_to, {t.create_date} AS _etl_created,\n"
             f"  CASE WHEN {t.delete_flag} = 'Y' THEN 'Y' ELSE 'N' END AS _etl_flag,\n"
             f"  CASE WHEN NOT ({ended_before_us}) THEN {t.create_date} END AS {BORN},\n"
+            f"  {t.origin or values.cast('NULL', t.column('valid_from').type)} AS _etl_origin,\n"
             f"  {one_if(self.judge.is_another_writers or NO_ROW)} AS _etl_foreign\n"
             f"FROM {said} AS s\nJOIN {self.stored(EVERY_ROW)} AS t ON {self.key.match('t', 's')}"
         )
@@ -143,7 +150,7 @@ class Slot:
     def _writes(self, laid_out: Judged, said: str, versions: str) -> Changes:
         target, values = self.judge.target, self.judge.target.values
         inserted = target.stamps(new=True, hash_key=f"s.{HASH}", **_INTERVAL)
-        moved = target.stamps(new=False, **_INTERVAL) | {target.table["create_date"].name: "s._etl_new_created"}
+        moved = target.stamps(new=False, **_INTERVAL) | {target.table.stamp_name("create_date"): "s._etl_new_created"}
         written = [column for column in self.columns if not column.computed]
 
         def spelled(columns: Iterable[Column]) -> dict[str, str]:

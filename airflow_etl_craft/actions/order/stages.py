@@ -6,18 +6,19 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from airflow_etl_craft.audit import ActionName
+from airflow_etl_craft.audit import BUILDS
 from airflow_etl_craft.errors import DefinitionError, StatementError
 from airflow_etl_craft.ledger.entry import Entry, State
 from airflow_etl_craft.publishing.plan import Record
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.sqltext import Select
 from airflow_etl_craft.tables.job import Job
+from airflow_etl_craft.tables.origins import named_by
 from airflow_etl_craft.tables.pipeline import Build
 from airflow_etl_craft.tables.unrecorded import was_built_by_a_later_run
 from airflow_etl_craft.warehouses.base.names import digest
 
-_IS_A_BUILD = f"action IN ('{ActionName.CREATE_TABLE}', '{ActionName.OVERWRITE_TABLE}')"
+_IS_A_BUILD = f"action IN ({', '.join(repr(action.value) for action in BUILDS)})"
 _LEFT_NO_ROWS = (State.IDLE, State.UNDONE)
 
 
@@ -49,7 +50,7 @@ class Stage:
         for load in self.expected.values():
             if load.dag_id == run.dag_id and load.run_time > run.data_time:
                 raise self._refusal(load.run_id)
-        if not self.expected and (run_id := was_built_by_a_later_run(job, self.build.table)):
+        if not (self.expected or self.build.is_a_view) and (run_id := was_built_by_a_later_run(job, self.build.table)):
             raise self._refusal(run_id)
 
     def refuse_if_rebuilt(self) -> None:
@@ -94,7 +95,9 @@ class Inputs:
     def of(cls, job: Job, select: Select, *, builds: bool = False) -> Inputs:
         upstream = {build.table: build for build in job.pipeline.builds_upstream() if build.table != job.table}
         downstream = job.pipeline.loaded_downstream() if builds else ()
-        read = _tables_read(job, select, [*upstream, *downstream])
+        views = [table for table, build in upstream.items() if build.is_a_view]
+        read = _tables_read(job, select, [table for table in (*upstream, *downstream) if table not in views])
+        read += named_by(job.db, select.text) if views else ()  # a plan may not show them
         stages = [Stage.look_at(job, build) for table, build in upstream.items() if table in read]
         origins = {str(table) for table in downstream if table in read}
         origins |= {name for stage in stages for load in stage.expected.values() for name in load.details.origins}

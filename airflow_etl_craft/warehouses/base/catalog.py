@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.errors import DefinitionError
-from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, Table, TableName
+from airflow_etl_craft.schema import ROW_ID, Column, Dependent, ForeignKey, Index, Table, TableName
 from airflow_etl_craft.sqltext import Select, name_parts
 from airflow_etl_craft.warehouses.base.session import Session
 from airflow_etl_craft.warehouses.base.values import Values
@@ -62,6 +61,14 @@ class Catalog(ABC):
         Once it has been staged, this must also cover what its functions read.
         """
 
+    @abstractmethod
+    def view_text(self, view: TableName) -> str | None:
+        """Return a view's SELECT or its whole definition, or None if the name is no view's."""
+
+    def views_reading(self, name: TableName) -> list[Dependent]:
+        """Return the views that read a table or another view."""
+        return [dependent for dependent in self.dependents(Table(name, ())) if dependent.is_view]
+
     def tables_among(self, names: Sequence[str], beside: TableName) -> set[str]:
         """Return those of some names that tables in another table's schema have."""
         return {name for name in names if self.describe(replace(beside, name=name))}
@@ -85,7 +92,7 @@ class Catalog(ABC):
 
     def generates_row_ids(self, table: Table) -> bool:
         """Tell whether a table's new rows get a row_id."""
-        row_id = table.get(ROW_ID)
+        row_id = table.stamp(ROW_ID)
         return row_id is not None and row_id.default is not None
 
     def glance(self, query: str, step: str) -> Sequence[Any]:

@@ -5,24 +5,36 @@ Each method yields its statements in order. It may read the catalog between them
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.errors import DataError, LoadError, WarehouseError
-from airflow_etl_craft.schema import Column, Dependent, Table, TableName
+from airflow_etl_craft.schema import ROW_ID, Column, Dependent, SqlType, Table, TableName
 from airflow_etl_craft.warehouses.base.catalog import Catalog
 from airflow_etl_craft.warehouses.base.names import stand_in_for
 from airflow_etl_craft.warehouses.base.values import Values
-from airflow_etl_craft.warehouses.base.writes import LOCATOR, NewTable, Replacement, Rows, Statement
+from airflow_etl_craft.warehouses.base.widening import wider_type
+from airflow_etl_craft.warehouses.base.writes import (
+    LOCATOR,
+    USER_SELECT,
+    NewTable,
+    NewView,
+    Replacement,
+    Rows,
+    Statement,
+)
+
+_LABEL = re.compile(r"'((?:[^']|'')*)'")
 
 
 @dataclass(frozen=True)
 class Statements(ABC):
     defines_comments: ClassVar[bool] = False  # whether a column's definition holds its comment
+    most_digits: ClassVar[int] = 38  # of a decimal
 
     catalog: Catalog
 
@@ -30,11 +42,6 @@ class Statements(ABC):
     def values(self) -> Values:
         """The warehouse's expressions."""
         return self.catalog.values
-
-    @property
-    def row_id(self) -> str:
-        """The quoted name of the column that numbers rows."""
-        return self.values.quote(ROW_ID)
 
     # Tables
 
@@ -63,8 +70,8 @@ class Statements(ABC):
 
     def first_free_row_id(self, table: Table) -> int:
         """Return the number from which `extend` may go on."""
-        highest = f"SELECT COALESCE(MAX({self.row_id}), 0) FROM {self.values.table(table.name)}"
-        return 1 + (int(self.catalog.session.ask(highest)[0][0]) if table.get(ROW_ID) else 0)
+        highest = f"SELECT COALESCE(MAX({self.values.quote(table.row_id)}), 0) FROM {self.values.table(table.name)}"
+        return 1 + (int(self.catalog.session.ask(highest)[0][0]) if table.stamp(ROW_ID) else 0)
 
     def define(self, column: Column) -> str:
         """Spell a column's definition."""
@@ -73,7 +80,7 @@ class Statements(ABC):
 
     def table_definition(self, new: NewTable, row_id_type: str | None, *more: str) -> str:
         """Spell CREATE TABLE with its columns, for `create_table` to build on."""
-        row_id = [f"{self.row_id} {row_id_type}"] if row_id_type else []
+        row_id = [f"{self.values.quote(new.row_id)} {row_id_type}"] if row_id_type else []
         definitions = ",\n  ".join([*map(self.define, new.columns), *row_id, *more])
         return f"CREATE TABLE {self.values.table(new.name)} (\n  {definitions}\n)"
 
@@ -91,6 +98,25 @@ class Statements(ABC):
             yield Statement(f"Add column {column.name}", statement)
         if not self.defines_comments:
             yield from self.comment_on(table, columns)
+
+    def wider(self, stored: SqlType, selected: SqlType) -> SqlType | None:
+        """Return the type that `widen` can give a column, so that it holds the values of another."""
+        return wider_type(self.values, stored, selected, self.most_digits)
+
+    def widen(self, table: Table, column: Column, to: SqlType) -> Iterator[Statement]:
+        """Change a column's type, and keep all else about it."""
+        change = f"ALTER COLUMN {self.values.column(column)} SET DATA TYPE {self.values.spell_type(to)}"
+        yield Statement(f"Widen column {column.name}", f"ALTER TABLE {self.values.table(table.name)} {change}")
+
+    def labels(self, of: SqlType) -> list[str] | None:
+        """Return the labels of an enum, or None for any other type."""
+        is_an_enum = of.sql.lower().startswith("enum(") and of.sql.endswith(")")
+        return [label.replace("''", "'") for label in _LABEL.findall(of.sql)] if is_an_enum else None
+
+    def add_labels(self, table: Table, column: Column, labels: Sequence[str]) -> Iterator[Statement]:
+        """Give an enum column more labels, which sort after those that it has."""
+        listing = "".join(f",{self.values.literal(label)}" for label in labels)
+        return self.widen(table, column, replace(column.type, sql=f"{column.type.sql[:-1]}{listing})"))
 
     def build_replacement(self, replacement: Replacement) -> Iterator[Statement]:
         """Write a whole new table, unseen by readers until `swap_in`."""
@@ -123,6 +149,21 @@ class Statements(ABC):
     def share(self, table: TableName, like: TableName) -> Iterator[Statement]:
         """Let everyone who has been granted writes to the table `like` read and write another."""
         return iter(())
+
+    # Views
+
+    def replace_view(self, view: NewView) -> Iterator[Statement]:
+        """Make or replace a view, keeping its grants, its comment and whose rights it reads with."""
+        yield self.view_definition(view)
+
+    def view_definition(self, view: NewView, before: str = "", after: str = "", query: str = USER_SELECT) -> Statement:
+        """Spell the statement for `replace_view`, with options before the word VIEW or after the name."""
+        head = f"CREATE OR REPLACE {before}VIEW {self.values.table(view.name)}{after}"
+        return Statement("Make the view", f"{head} AS {query}", view.select)
+
+    def drop_view(self, view: TableName) -> Iterator[Statement]:
+        """Drop a view."""
+        yield Statement("Drop the view", f"DROP VIEW {self.values.table(view)}")
 
     # Rows
 

@@ -34,6 +34,8 @@ _KINDS = {
 _INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "mediumint": 7, "int": 10, "integer": 10, "bigint": 19}
 UTC_SUFFIX = " ?(Z|UTC|[+]00(:?00)?)"
 ZONE_SUFFIX = " ?(Z|UTC|[-+][0-9]{2}(:?[0-9]{2})?)"
+_TEXT_OR_CAST = re.compile(r"(?i)'(?:[^']|'')*'|::[\w ]+(\([\d,]+\))?|\bCAST\(| AS \w+(\([\d, ]+\))?\)")
+_CALLS_SOMETHING = re.compile(r"(?i)\w\(|identity|current_|local|_user")
 _TYPE_ARGUMENTS = re.compile(r"\((\d+)(?:,\s*(-?\d+))?\)")
 
 
@@ -45,6 +47,7 @@ class Values(ABC):
     own_kinds: ClassVar[dict[str, Kind]] = {}
     text_type: ClassVar[str] = "varchar"
     time_type: ClassVar[str] = "timestamp(6) with time zone"
+    row_id_type: ClassVar[str] = "bigint"
     double_type: ClassVar[str] = "double precision"
     reads_zones: ClassVar[bool] = True  # whether text such as '2027-01-04 06:00+09:00' converts to the right instant
     longest_sorted: ClassVar[int | None] = None  # how many characters of a value a sort is sure to read
@@ -59,7 +62,7 @@ class Values(ABC):
 
     def table(self, table: TableName) -> str:
         """Spell a table's whole name."""
-        return f"{self.schema(table)}.{self.quote(table.name)}"
+        return table.stand_in or f"{self.schema(table)}.{self.quote(table.name)}"
 
     def column(self, column: Column, alias: str | None = None) -> str:
         """Spell a column of the relation that has this alias."""
@@ -75,8 +78,11 @@ class Values(ABC):
 
     def definition(self, column: Column) -> str:
         """Spell a nullable column with its type."""
-        collation = f" COLLATE {column.type.collation}" if column.type.collation else ""
-        return f"{self.quote(column.name)} {column.type.sql}{collation}"
+        return f"{self.quote(column.name)} {self.spell_type(column.type)}"
+
+    def spell_type(self, of: SqlType) -> str:
+        """Spell a type with its collation."""
+        return f"{of.sql} COLLATE {of.collation}" if of.collation else of.sql
 
     def select(self, values: Mapping[str, str], relation: str, where: str = "1 = 1") -> str:
         """Spell a query for named values of a relation, which they know as ``s``."""
@@ -260,6 +266,17 @@ class Values(ABC):
         """Spell a relation of constant rows, which all have the same names."""
         listing = ",\n  ".join(f"({', '.join(row.values())})" for row in rows)
         return f"(SELECT * FROM (VALUES\n  {listing}) AS v ({', '.join(rows[0])}))"
+
+    def no_rows(self, columns: Iterable[Column]) -> str:
+        """Spell an empty relation."""
+        nulls = {column.name: self.cast("NULL", column.type) for column in columns}
+        return f"({self.select(nulls, '(SELECT 1 AS one)', '1 = 0')})"
+
+    def constant_default(self, column: Column) -> str | None:
+        """Spell what a new row has in a column that is left out, or None if each row may get a value of its own."""
+        if column.computed or _CALLS_SOMETHING.search(_TEXT_OR_CAST.sub("", column.default or "")):
+            return None
+        return self.cast(column.default or "NULL", column.type)
 
     def without_trailing_zeros(self, text_with_point: str) -> str:
         """Turn '1.50' into '1.5', and '1.00' into '1'."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_etl_craft.errors import LoadError, WarehouseError
-from airflow_etl_craft.schema import Column, Dependent, Table, TableName
+from airflow_etl_craft.schema import ROW_ID, Column, Dependent, SqlType, Table, TableName
 from airflow_etl_craft.sqltext import Select
 
 EVERY_ROW = "1 = 1"
@@ -91,6 +91,24 @@ class NewTable:
     lookups: Sequence[Sequence[Column]] = ()  # the column sets by which loads will search it
     updated_in_place: bool = False  # whether merges will update its rows
     needs_row_id: bool = True  # if not, a warehouse may leave it out
+    audit_prefix: str = ""
+
+    @property
+    def row_id(self) -> str:
+        return self.audit_prefix + ROW_ID
+
+    def as_made(self, row_id_type: SqlType) -> Table:
+        """Describe it without asking the warehouse, given the type of its row_id."""
+        row_id = Column(self.row_id, row_id_type)
+        return Table(self.name, (*self.columns, row_id), chosen_prefix=self.audit_prefix)
+
+
+@dataclass(frozen=True)
+class NewView:
+    name: TableName
+    select: Select
+    columns: Sequence[Column]
+    replaces: bool  # whether there is one already
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, Table, TableName
 from airflow_etl_craft.sqltext import Select, name_parts, tables_in
 from airflow_etl_craft.warehouses.base import Catalog
@@ -66,7 +65,7 @@ class DuckDBCatalog(Catalog):
         )
         has_triggers = bool(self.look_up("1", "duckdb_triggers()", table))
         # A column named rowid hides the real one.
-        locator = ROW_ID if any(column.name.lower() == "rowid" for column in columns) else "rowid"
+        locator = None if any(column.name.lower() == "rowid" for column in columns) else "rowid"
         return Table(table, columns, locator, bool(indexes) or has_triggers, comment, has_triggers)
 
     def describe_select(self, select: Select, target: TableName) -> list[Column]:
@@ -78,13 +77,16 @@ class DuckDBCatalog(Catalog):
         indexes = self.look_up("'index ' || index_name, sql", "duckdb_indexes()", name)
         triggers = self.look_up("'trigger ' || trigger_name", "duckdb_triggers()", name)
         constraints = self.look_up("constraint_type, constraint_text", "duckdb_constraints()", name)
-        set_up_by_hand = (c for c in table.columns if (c.default or c.required) and c.name != ROW_ID)
+        set_up_by_hand = (c for c in table.columns if (c.default or c.required) and c.name != table.row_id)
         return [
             *(Dependent(*row) for row in (*indexes, *triggers)),
             *(Dependent(f"constraint {text}") for kind, text in constraints if kind != "NOT NULL"),
             *(Dependent(f"the settings of column {column.name}") for column in set_up_by_hand),
-            *(Dependent(f"view {view}") for view in self._views_reading(name)),
+            *(Dependent(f"view {view}") for view in self._views_naming(name)),
         ]
+
+    def view_text(self, view: TableName) -> str | None:
+        return next((text for (text,) in self.look_up("sql", "duckdb_views()", view, by="view_name")), None)
 
     def indexes(self, table: TableName) -> list[Index]:
         keys = self.look_up("constraint_type, constraint_text, constraint_column_names", "duckdb_constraints()", table)
@@ -110,7 +112,7 @@ class DuckDBCatalog(Catalog):
         found = self.look_up("table_name", "duckdb_tables()", replace(beside, name=beside.schema), by="schema_name")
         return {name for (name,) in found} & set(names)
 
-    def _views_reading(self, table: TableName) -> list[str]:
+    def _views_naming(self, table: TableName) -> list[str]:
         # DuckDB records no dependency for a view, so read the text of those that mention the name.
         views = self.session.ask(
             "SELECT schema_name, view_name, sql FROM duckdb_views() WHERE NOT internal "
@@ -119,7 +121,8 @@ class DuckDBCatalog(Catalog):
         return [
             f"{schema}.{view}"
             for schema, view, sql in views
-            if not (read := tables_in(sql, "duckdb")) or any(self._means(name, schema, table) for name in read)
+            if (schema.lower(), view.lower()) != (table.schema.lower(), table.name.lower())
+            and (not (read := tables_in(sql, "duckdb")) or any(self._means(name, schema, table) for name in read))
         ]
 
     def _means(self, written: str, in_schema: str, table: TableName) -> bool:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from airflow_etl_craft.audit import ROW_ID
-from airflow_etl_craft.schema import Column, Kind, Role, Table, TableName
+from airflow_etl_craft.schema import ROW_ID, Column, Kind, Role, Table, TableName
 from airflow_etl_craft.warehouses.base import Statements
 from airflow_etl_craft.warehouses.base.names import digest
-from airflow_etl_craft.warehouses.base.writes import NewTable, Rows, Statement
+from airflow_etl_craft.warehouses.base.writes import NewTable, NewView, Rows, Statement
+from airflow_etl_craft.warehouses.duckdb.catalog import DuckDBCatalog
 
 SEQUENCE_PREFIX = "_etl_craft_row_id_"
 
 
+@dataclass(frozen=True)
 class DuckDBStatements(Statements):
+    catalog: DuckDBCatalog
+
     def define(self, column: Column) -> str:
         # Hashes hardly shrink, and trying takes a tenth of a load's time.
         return super().define(column) + (" USING COMPRESSION uncompressed" if column.role is Role.HASH else "")
@@ -34,12 +37,13 @@ class DuckDBStatements(Statements):
     def extend(
         self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]
     ) -> Iterator[Statement]:
+        row_id = self.values.quote(table.row_id)
         yield from self.add_columns(table.name, columns)
         if self.catalog.generates_row_ids(table):
             return
         create_sequence, next_id = self._new_sequence(table.name, self.first_free_row_id(table))
         yield create_sequence
-        change = f"ALTER {self.row_id} SET" if table.get(ROW_ID) else f"ADD COLUMN {self.row_id} BIGINT"
+        change = f"ALTER {row_id} SET" if table.stamp(ROW_ID) else f"ADD COLUMN {row_id} BIGINT"
         yield Statement("Number the rows", f"ALTER TABLE {self.values.table(table.name)} {change} DEFAULT {next_id}")
 
     def _new_sequence(self, table: TableName, start: int) -> tuple[Statement, str]:
@@ -53,9 +57,17 @@ class DuckDBStatements(Statements):
 
     def drop_table(self, table: Table) -> Iterator[Statement]:
         yield from super().drop_table(table)
-        row_id = table.get(ROW_ID)
+        row_id = table.stamp(ROW_ID)
         if row_id and (ours := re.search(rf"{SEQUENCE_PREFIX}\w+", row_id.default or "")):
             yield Statement("Drop its sequence", f"DROP SEQUENCE {self.values.schema(table.name)}.{ours[0]}")
+
+    def replace_view(self, view: NewView) -> Iterator[Statement]:
+        comments = self.catalog.look_up("comment", "duckdb_views()", view.name, by="view_name")
+        yield self.view_definition(view)
+        for comment in (comment for (comment,) in comments if comment):
+            yield Statement(
+                "Keep the comment", f"COMMENT ON VIEW {self.values.table(view.name)} IS {self.values.literal(comment)}"
+            )
 
     def update(self, table: Table, rows: Rows) -> Iterator[Statement]:
         """Setting a nested or indexed column deletes and inserts the row, which a foreign key to it forbids.

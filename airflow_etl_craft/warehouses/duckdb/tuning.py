@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.schema import Column, Kind, Table
 from airflow_etl_craft.warehouses.base import Tuning
 from airflow_etl_craft.warehouses.base.tuning import Bitmap
@@ -21,19 +20,19 @@ class DuckDBTuning(Tuning):
 
     def insert(self, table: Table, rows: Rows) -> Iterator[Statement]:
         """nextval() holds an insert to one thread, so number the rows here and then advance the sequence."""
-        next_id = table[ROW_ID].default or ""
+        next_id = table[table.row_id].default or ""
         if SEQUENCE_PREFIX not in next_id:
             yield from super().insert(table, rows)
             return
         [(first, span)] = self.session.ask(f"SELECT {next_id}, (SELECT COUNT(*) FROM {rows.relation} AS s)")
         numbered = f"(SELECT *, ROW_NUMBER() OVER () AS _etl_number FROM {rows.relation} AS s)"
-        values = {**rows.values, ROW_ID: f"{first - 1} + s._etl_number"}
+        values = {**rows.values, table.row_id: f"{first - 1} + s._etl_number"}
         yield from super().insert(table, replace(rows, relation=numbered, values=values))
         yield Statement("Advance the sequence", f"SELECT MAX({next_id}) FROM range({span} - 1)", quiet=True)
 
     def update(self, table: Table, rows: Rows) -> Iterator[Statement]:
         """An UPDATE rewrites every block of each column that it sets. Moving a few rows writes only them."""
-        if table.constrained or table.locator == ROW_ID:
+        if table.constrained or not table.quick_locator:
             yield from super().update(table, rows)
             return
         joined = f"{self.values.table(table.name)} AS t, {rows.relation}"

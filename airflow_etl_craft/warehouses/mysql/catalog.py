@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.errors import DefinitionError, StatementError, WarehouseError
 from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, Table, TableName
 from airflow_etl_craft.sqltext import Select
@@ -62,12 +61,12 @@ class MySQLCatalog(Catalog):
             if engine != "InnoDB":
                 raise DefinitionError(f"{engine} tables have no transactions. Run ALTER TABLE ... ENGINE=InnoDB.")
             may_have_triggers = not self.server.shows_triggers(table) or bool(self._look_up("1", "triggers", table))
-            constrained = may_have_triggers or _has_unique_key(self._indexes(table))
             columns = self._columns(self.values.table(table))
+            constrained = may_have_triggers or _has_unique_key(self._indexes(table), Table(table, columns).row_id)
             if any(column.computed for column in columns):
-                formulas = formulas_in(self._definition(table))
+                formulas = formulas_in(self.definition(table))
                 columns = tuple(replace(c, default=formulas.get(c.name, c.default)) for c in columns)
-            return Table(table, columns, ROW_ID, constrained, comment or None, may_have_triggers)
+            return Table(table, columns, None, constrained, comment or None, may_have_triggers)
 
     def describe_select(self, select: Select, target: TableName) -> list[Column]:
         if not self.default_schema:
@@ -96,19 +95,28 @@ class MySQLCatalog(Catalog):
     def dependents(self, table: Table) -> list[Dependent]:
         name = table.name
         with self._definition_held(name):
-            found = [*dependents_in(self._definition(name), self.values.table(stand_in_for(name)))]
+            found = [*dependents_in(self.definition(name), self.values.table(stand_in_for(name)), table.row_id)]
             found += [Dependent(f"trigger {trigger}") for (trigger,) in self._look_up("trigger_name", "triggers", name)]
-        views = self.session.ask(
-            "SELECT table_schema, table_name FROM information_schema.views "
-            f"WHERE INSTR(CAST(view_definition AS BINARY), {self.values.literal(self.values.table(name))}) > 0"
-        )
-        found += [Dependent(f"view {schema}.{view}") for schema, view in views]
+        found += self.views_reading(name)
         found += [Dependent(key.label) for key in self.referring_keys(table)]
         if not self.server.shows_triggers(name):
             found.append(Dependent("any trigger, which only a user with the TRIGGER privilege can rule out"))
         if self.may_have_unseen_children(table):
             found.append(Dependent("any foreign key to it, which only a user with SELECT ON *.* can rule out"))
         return found
+
+    def views_reading(self, name: TableName) -> list[Dependent]:
+        views = self.session.ask(
+            "SELECT table_schema, table_name FROM information_schema.views "
+            f"WHERE INSTR(CAST(view_definition AS BINARY), {self.values.literal(self.values.table(name))}) > 0"
+        )
+        return [Dependent(f"view {schema}.{view}") for schema, view in views]
+
+    def reads_as_its_user(self, view: TableName) -> bool:
+        return any(security == "INVOKER" for (security,) in self._look_up("security_type", "views", view))
+
+    def view_text(self, view: TableName) -> str | None:
+        return next((text for (text,) in self._look_up("view_definition", "views", view)), None)
 
     def indexes(self, table: TableName) -> list[Index]:
         with self._definition_held(table):
@@ -124,7 +132,8 @@ class MySQLCatalog(Catalog):
         ]
 
     def may_have_unseen_children(self, table: Table) -> bool:
-        return table.constrained and not self.server.shows_foreign_keys and _has_unique_key(self.indexes(table.name))
+        is_in_doubt = table.constrained and not self.server.shows_foreign_keys
+        return is_in_doubt and _has_unique_key(self.indexes(table.name), table.row_id)
 
     def reads(self, select: Select, tables: Sequence[TableName], target: TableName) -> list[TableName]:
         return [table for table in tables if reads(self, select.text, self.default_schema or target.schema, table)]
@@ -166,7 +175,7 @@ class MySQLCatalog(Catalog):
             columns.append(Column(name, of, filled, computed, comment or None, nullable == "NO", "INVISIBLE" in extra))
         return tuple(columns)
 
-    def _definition(self, table: TableName) -> str:
+    def definition(self, table: TableName) -> str:
         with self._in_mode([]):  # some modes change the quotes, or leave options out
             return str(self.session.ask(f"SHOW CREATE TABLE {self.values.table(table)}")[0][1])
 
@@ -199,5 +208,5 @@ class MySQLCatalog(Catalog):
         self.session.ask("ROLLBACK TO SAVEPOINT unheld")
 
 
-def _has_unique_key(indexes: Iterable[Index]) -> bool:
-    return any(index.unique and index.columns != (ROW_ID,) for index in indexes)
+def _has_unique_key(indexes: Iterable[Index], row_id: str) -> bool:
+    return any(index.unique and index.columns != (row_id,) for index in indexes)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from airflow_etl_craft.audit import ROW_ID, audit_names
+from airflow_etl_craft.audit import FIRST_SEEN, audit_names
 from airflow_etl_craft.errors import ConflictError, LoadError, WarehouseError
-from airflow_etl_craft.schema import Column, Table, TableName
+from airflow_etl_craft.schema import ROW_ID, Column, SqlType, Table, TableName
 from airflow_etl_craft.warehouses.base import Statements
 from airflow_etl_craft.warehouses.base.names import stand_in_for
-from airflow_etl_craft.warehouses.base.writes import NO_ROW, ROW_RIGHTS, NewTable, Replacement, Rows, Statement
+from airflow_etl_craft.warehouses.base.writes import NO_ROW, ROW_RIGHTS, NewTable, NewView, Replacement, Rows, Statement
 from airflow_etl_craft.warehouses.mysql import widths
 from airflow_etl_craft.warehouses.mysql.catalog import MySQLCatalog
+from airflow_etl_craft.warehouses.mysql.definition import settings_of
 
 _COUNTER = "bigint NOT NULL AUTO_INCREMENT"
 _DUPLICATE_COLUMN = "1060"
@@ -21,6 +22,7 @@ _DUPLICATE_COLUMN = "1060"
 @dataclass(frozen=True)
 class MySQLStatements(Statements):
     defines_comments = True
+    most_digits = 65
 
     catalog: MySQLCatalog
 
@@ -49,6 +51,7 @@ class MySQLStatements(Statements):
     def extend(
         self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]
     ) -> Iterator[Statement]:
+        row_id = self.values.quote(table.row_id)
         name, indexes = self.values.table(table.name), self.catalog.indexes(table.name)
         # The new columns cannot be taken back, so first try the right to fill them.
         first = self.values.quote(next(column.name for column in table.columns if not column.computed))
@@ -58,16 +61,30 @@ class MySQLStatements(Statements):
         counter_is_taken = any("auto_increment" in (column.default or "") for column in table.columns)
         if needs_row_ids and not counter_is_taken:
             key = "UNIQUE" if any(index.name == "PRIMARY" for index in indexes) else "PRIMARY KEY"
-            changes.append(f"{'MODIFY' if table.get(ROW_ID) else 'ADD'} {self.row_id} {_COUNTER} {key}")
-        elif not table.get(ROW_ID):
-            changes.append(f"ADD {self.row_id} bigint unsigned NULL UNIQUE")
+            changes.append(f"{'MODIFY' if table.stamp(ROW_ID) else 'ADD'} {row_id} {_COUNTER} {key}")
+        elif not table.stamp(ROW_ID):
+            changes.append(f"ADD {row_id} bigint unsigned NULL UNIQUE")
         lacking = (lookup for lookup in lookups if not any(index.serves(lookup) for index in indexes))
         if changes := [*changes, *(f"ADD {key}" for key in self._keys(lacking))]:
             yield Statement("Add the audit columns", f"ALTER TABLE {name} {', '.join(changes)}", commits=True)
         if needs_row_ids and counter_is_taken:
             # A table has only one AUTO_INCREMENT. The default comes last, since it marks the work as done.
-            yield from self.restamp("Fill row_id", table, {ROW_ID: "UUID_SHORT()"}, f"{self.row_id} IS NULL")
-            yield Statement("Number new rows", f"ALTER TABLE {name} ALTER {self.row_id} SET DEFAULT (UUID_SHORT())")
+            yield from self.restamp("Fill row_id", table, {table.row_id: "UUID_SHORT()"}, f"{row_id} IS NULL")
+            yield Statement("Number new rows", f"ALTER TABLE {name} ALTER {row_id} SET DEFAULT (UUID_SHORT())")
+
+    def widen(self, table: Table, column: Column, to: SqlType) -> Iterator[Statement]:
+        settings = settings_of(self.catalog.definition(table.name), column.name)
+        statement = (
+            f"ALTER TABLE {self.values.table(table.name)} MODIFY {self.values.column(column)} {to.sql}{settings}"
+        )
+        yield Statement(f"Widen column {column.name}", statement, commits=True)
+
+    def replace_view(self, view: NewView) -> Iterator[Statement]:
+        security = "SQL SECURITY INVOKER " * self.catalog.reads_as_its_user(view.name)
+        yield replace(self.view_definition(view, before=security), commits=True, publishes=True)
+
+    def drop_view(self, view: TableName) -> Iterator[Statement]:
+        return (replace(statement, commits=True) for statement in super().drop_view(view))
 
     def build_replacement(self, replacement: Replacement) -> Iterator[Statement]:
         new = replacement.new
@@ -75,7 +92,7 @@ class MySQLStatements(Statements):
         drop_both = f"DROP TABLE IF EXISTS {self.values.table(built)}, {self.values.table(old)}"
         yield Statement("Clear what a crashed try left", drop_both, cleanup=drop_both)
         yield from self.create_table(replace(new, name=built))
-        yield from self.insert(Table(built, tuple(new.columns), ROW_ID), replacement.rows)
+        yield from self.insert(Table(built, tuple(new.columns)), replacement.rows)
 
     def swap_in(self, replacement: Replacement) -> Iterator[Statement]:
         name, old = replacement.new.name, replacement.old
@@ -98,7 +115,7 @@ class MySQLStatements(Statements):
         return (replace(statement, commits=True) for statement in super().drop_table(table))
 
     def update(self, table: Table, rows: Rows) -> Iterator[Statement]:
-        only_stamps = {name.lower() for name in rows.values} <= audit_names(table)
+        only_stamps = set(rows.values) <= {*map(table.stamp_name, audit_names(table)), FIRST_SEEN}
         values = {**(self._unmoved_clocks(table, "t") if only_stamps else {}), **rows.values}
         statement = f"UPDATE {self._joined(table, rows)}\nSET {self.values.assignments(values, 't')}"
         yield Statement(rows.step, statement, counted=True)

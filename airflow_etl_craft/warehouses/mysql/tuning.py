@@ -36,7 +36,7 @@ class MySQLTuning(Tuning):
         """
         if lookups < _ROWS_WORTH_HASHING or self.server.version < (8, 0, 20):
             return ""
-        row_id = self.statements.row_id
+        row_id = self.values.quote(table.row_id)
         [(most_rows,)] = self.session.ask(f"SELECT MAX({row_id}) - MIN({row_id}) FROM {self.values.table(table.name)}")
         if (most_rows or 0) > 2 * lookups:
             return ""

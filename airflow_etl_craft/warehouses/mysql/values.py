@@ -196,6 +196,12 @@ class MySQLValues(Values):
         selects = (f"SELECT {', '.join(f'{value} AS {name}' for name, value in row.items())}" for row in rows)
         return "(" + "\nUNION ALL ".join(selects) + ")"
 
+    def constant_default(self, column: Column) -> str | None:
+        # The catalog shows a constant without its quotes.
+        if column.computed or re.search(r"(?i)\(.*\)|auto_increment|current_timestamp", column.default or ""):
+            return None
+        return self.cast("NULL" if column.default is None else self.literal(column.default), column.type)
+
     def without_trailing_zeros(self, text_with_point: str) -> str:
         return f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {text_with_point}))"
 

@@ -6,9 +6,8 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.errors import DefinitionError
-from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, Table, TableName
+from airflow_etl_craft.schema import ROW_ID, Column, Dependent, ForeignKey, Index, Table, TableName
 from airflow_etl_craft.sqltext import Select
 from airflow_etl_craft.warehouses.base import Catalog
 from airflow_etl_craft.warehouses.base.names import SHAPE_TABLE, not_a_table
@@ -19,9 +18,10 @@ _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _LONGEST_NAME = 63
 
 
-def look_up(catalog: Catalog, query: str, table: TableName) -> Sequence[Any]:
+def look_up(catalog: Catalog, query: str, table: TableName, column: str = ROW_ID) -> Sequence[Any]:
     """Ask one of the questions in `queries` about a table."""
-    return catalog.session.ask(query.format(table=catalog.values.literal(catalog.values.table(table))))
+    values = catalog.values
+    return catalog.session.ask(query.format(table=values.literal(values.table(table)), column=values.literal(column)))
 
 
 class PostgresCatalog(Catalog):
@@ -54,15 +54,17 @@ class PostgresCatalog(Catalog):
         return bool(self.session.ask(f"SELECT 1 FROM pg_namespace WHERE nspname = {self.values.literal(table.schema)}"))
 
     def describe(self, table: TableName) -> Table | None:
-        for kind, has_children, comment, intercepted, has_keys in look_up(self, queries.TABLE, table):
+        columns = self.columns(table)
+        found = look_up(self, queries.TABLE, table, Table(table, columns).row_id)
+        for kind, has_children, comment, intercepted, has_keys in found if columns else ():
             if kind not in ("r", "p"):
                 raise not_a_table("view" if kind in ("v", "m") else "different kind of object")
             # A ctid is unique only within one partition.
-            locator = ROW_ID if has_children or kind == "p" else "ctid"
-            return Table(table, self._columns(table), locator, has_keys or intercepted, comment, intercepted)
+            locator = None if has_children or kind == "p" else "ctid"
+            return Table(table, columns, locator, has_keys or intercepted, comment, intercepted)
         return None
 
-    def _columns(self, table: TableName) -> tuple[Column, ...]:
+    def columns(self, table: TableName) -> tuple[Column, ...]:
         return tuple(
             Column(name, self.values.type(type_, collation, loose=loose), *rest)
             for name, type_, collation, loose, *rest in look_up(self, queries.COLUMNS, table)
@@ -72,10 +74,13 @@ class PostgresCatalog(Catalog):
         query = f"SELECT * FROM {USER_SELECT} AS s WITH NO DATA"
         statement = f"CREATE TEMPORARY TABLE {SHAPE_TABLE} ON COMMIT DROP AS {query}"
         self.session.ask(statement, "Read the SELECT's columns", select)
-        return list(self._columns(TableName(None, "pg_temp", SHAPE_TABLE)))
+        return list(self.columns(TableName(None, "pg_temp", SHAPE_TABLE)))
 
     def dependents(self, table: Table) -> list[Dependent]:
-        return [Dependent(*row) for row in look_up(self, queries.DEPENDENTS, table.name)]
+        return [Dependent(*row) for row in look_up(self, queries.DEPENDENTS, table.name, table.row_id)]
+
+    def view_text(self, view: TableName) -> str | None:
+        return next((text for (text,) in look_up(self, queries.VIEW_TEXT, view)), None)
 
     def indexes(self, table: TableName) -> list[Index]:
         return [Index(name, unique, tuple(columns)) for name, unique, columns in look_up(self, queries.INDEXES, table)]

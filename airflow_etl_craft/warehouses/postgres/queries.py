@@ -1,4 +1,6 @@
-"""Questions for PostgreSQL's catalog. ``{table}`` is a quoted name inside a string literal."""
+"""Questions for PostgreSQL's catalog. ``{table}`` is a quoted name inside a string literal, and ``{column}``
+is a literal of a column's name: by default the table's row_id.
+"""
 
 SCHEMA_OF = """
 SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -25,7 +27,7 @@ SELECT relkind::text, relhassubclass, obj_description(c.oid, 'pg_class'),
     OR EXISTS (SELECT FROM pg_trigger JOIN family ON tgrelid = family.oid WHERE NOT tgisinternal),
   EXISTS (SELECT FROM pg_class JOIN family USING (oid) WHERE relhastriggers)
     OR EXISTS (SELECT FROM pg_index JOIN family ON indrelid = family.oid
-      WHERE (indisunique OR indisexclusion) AND {_INDEX_COLUMNS} <> ARRAY['row_id'])
+      WHERE (indisunique OR indisexclusion) AND {_INDEX_COLUMNS} <> ARRAY[{{column}}])
 FROM pg_class c WHERE c.oid = to_regclass({{table}})"""
 
 # Every statement that reads a table holds a lock on it until the transaction ends.
@@ -39,6 +41,37 @@ SELECT format('ALTER TABLE ONLY %s DISABLE TRIGGER %I', tgrelid::regclass, tgnam
     tgrelid::regclass, CASE tgenabled WHEN 'A' THEN 'ALWAYS' END, tgname)
 FROM pg_trigger JOIN family ON tgrelid = family.oid
 WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & 16 > 0"""
+
+VIEW_TEXT = "SELECT pg_get_viewdef(oid) FROM pg_class WHERE oid = to_regclass({table}) AND relkind IN ('v', 'm')"
+
+VIEW = """
+SELECT COALESCE(' WITH (' || array_to_string(reloptions, ', ') || ')', ''), pg_get_viewdef(c.oid),
+  relkind <> 'v' OR relhastriggers OR EXISTS (SELECT FROM pg_attrdef WHERE adrelid = c.oid)
+    OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND rulename <> '_RETURN')
+FROM pg_class c WHERE c.oid = to_regclass({table})"""
+
+# Rows of (column or NULL, statement)
+VIEW_COMMENTS = """
+SELECT attname, format('COMMENT ON %s %s%s IS %L',
+  CASE objsubid WHEN 0 THEN 'VIEW' ELSE 'COLUMN' END, {table}::text, '.' || quote_ident(attname), description)
+FROM pg_description LEFT JOIN pg_attribute ON (attrelid, attnum) = (objoid, objsubid)
+WHERE (classoid, objoid) = ('pg_class'::regclass, to_regclass({table}))"""
+
+# The views that read a column, or any if that is '', and the views above those. Each follows all that it reads.
+VIEWS_ABOVE = """
+WITH RECURSIVE above (oid, depth) AS (
+  SELECT to_regclass({table})::oid, 0
+  UNION
+  SELECT ev_class, depth + 1 FROM above
+  JOIN pg_depend ON (classid, refclassid, refobjid) = ('pg_rewrite'::regclass, 'pg_class'::regclass, above.oid)
+  JOIN pg_rewrite r ON r.oid = objid AND ev_class <> above.oid AND rulename = '_RETURN'
+  LEFT JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+  WHERE depth < 100 AND (depth > 0 OR {column} IN ('', attname)))
+SELECT nspname, relname FROM above JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace
+WHERE depth > 0 GROUP BY 1, 2 ORDER BY MAX(depth)"""
+
+# Here ``{table}`` is a type.
+LABELS = "SELECT enumlabel FROM pg_enum WHERE enumtypid = to_regtype({table})"
 
 KNOWN_ROWS = "SELECT reltuples FROM pg_class WHERE oid = to_regclass({table})"
 
@@ -78,7 +111,7 @@ _PUBLISHED_AS = """pg_publication JOIN pg_publication_tables USING (pubname)
 LACKING_A_REPLICA_IDENTITY = f"""{_FAMILY}
 SELECT oid::regclass::text FROM pg_class c JOIN family USING (oid) WHERE relkind = 'r' AND relreplident = 'd'
   AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
-  AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'row_id')
+  AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = {{column}})
   AND EXISTS (
     SELECT FROM pg_class this, {_PUBLISHED_AS}
     AND this.oid IN (c.oid, to_regclass({{table}})) AND (pubupdate OR pubdelete))"""
@@ -89,7 +122,7 @@ DEPENDENTS = f"""
 WITH this AS (SELECT *, oid::regclass AS name FROM pg_class WHERE oid = to_regclass({{table}})),
 own_columns AS (
   SELECT a.*, typstorage FROM this, pg_attribute a JOIN pg_type t ON t.oid = atttypid
-  WHERE attrelid = this.oid AND attnum > 0 AND NOT attisdropped AND attname <> 'row_id'),
+  WHERE attrelid = this.oid AND attnum > 0 AND NOT attisdropped AND attname <> {{column}}),
 recorded AS (
   SELECT DISTINCT classid, objid FROM this JOIN pg_type t ON t.oid = reltype, pg_depend
   WHERE deptype <> 'i' AND (refclassid = 'pg_class'::regclass AND refobjid = this.oid

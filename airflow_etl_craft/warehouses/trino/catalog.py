@@ -6,9 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_etl_craft.audit import ROW_ID
-from airflow_etl_craft.schema import Column, Dependent, ForeignKey, Index, Table, TableName
-from airflow_etl_craft.sqltext import Select, name_parts, tables_in
+from airflow_etl_craft.schema import ROW_ID, Column, Dependent, ForeignKey, Index, Table, TableName
+from airflow_etl_craft.sqltext import Select, name_parts, selects_a_star, tables_in
 from airflow_etl_craft.warehouses.base import Catalog, Values
 from airflow_etl_craft.warehouses.base.names import not_a_table
 from airflow_etl_craft.warehouses.base.writes import USER_SELECT, Statement
@@ -43,7 +42,7 @@ class TrinoCatalog(Catalog):
                 raise not_a_table("view")
             described = self.session.ask(f"DESCRIBE {self.values.table(table)}")
             columns = (Column(name, self.values.type(t), comment=note or None) for name, t, _, note in described)
-            return Table(table, tuple(columns), ROW_ID)
+            return Table(table, tuple(columns))
         return None
 
     def describe_select(self, select: Select, target: TableName) -> list[Column]:
@@ -62,10 +61,14 @@ class TrinoCatalog(Catalog):
             return parts == [name.catalog, name.schema, name.name][-len(parts) :]
 
         return [
-            Dependent(f"view {name.schema}.{view}")
+            Dependent(f"view {name.schema}.{view}", allows_more_columns=not selects_a_star(sql, "trino"))
             for view, sql in self._look_up("table_name, view_definition", "views", name, mentions)
-            if not (read := tables_in(sql, "trino")) or any(map(means_table, read))
+            if view != name.name and (not (read := tables_in(sql, "trino")) or any(map(means_table, read)))
         ]
+
+    def view_text(self, view: TableName) -> str | None:
+        found = self._look_up("view_definition", "views", view, f"table_name = {self.values.literal(view.name)}")
+        return next((text for (text,) in found), None)
 
     def indexes(self, table: TableName) -> list[Index]:
         return []
@@ -90,5 +93,5 @@ class TrinoCatalog(Catalog):
 
     def generates_row_ids(self, table: Table) -> bool:
         """Each load gives its new rows their ids, which are text."""
-        row_id = table.get(ROW_ID)
+        row_id = table.stamp(ROW_ID)
         return row_id is not None and row_id.type.sql == self.values.text_type

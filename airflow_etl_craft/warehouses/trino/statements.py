@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from airflow_etl_craft.audit import ROW_ID
 from airflow_etl_craft.errors import DefinitionError
-from airflow_etl_craft.schema import Column, Role, Table, TableName
+from airflow_etl_craft.schema import ROW_ID, Column, Role, SqlType, Table, TableName
 from airflow_etl_craft.warehouses.base import Statements
-from airflow_etl_craft.warehouses.base.writes import NewTable, Replacement, Statement
+from airflow_etl_craft.warehouses.base.writes import USER_SELECT, NewTable, NewView, Replacement, Statement
 
 _SHOWN_PROPERTY = re.compile(r"(?ms)^   (\w+) = (.*?)(?=,\n   \w+ = |\n\)\Z)")
 _SHOWN_COMMENT = re.compile(r"(?s)\n\)(\nCOMMENT .*)")
+_SHOWN_VIEW_SETTINGS = re.compile(r"((?:COMMENT (?:U&)?'(?:[^']|'')*'\s+)?SECURITY \w+) AS")
 _SHOWN_NOT_NULL = re.compile(r"(?m)^   (\S+) [^'\n]* NOT NULL")
 
 
@@ -32,8 +33,9 @@ class TrinoStatements(Statements):
     def extend(
         self, table: Table, columns: Sequence[Column], lookups: Sequence[Sequence[Column]]
     ) -> Iterator[Statement]:
+        row_id = self.values.quote(table.row_id)
         has_row_ids = self.catalog.generates_row_ids(table)
-        if table.get(ROW_ID) and not has_row_ids:
+        if table.stamp(ROW_ID) and not has_row_ids:
             raise DefinitionError("the table's row_id is not varchar, which loads write here. Rename that column.")
         yield from self.add_columns(table.name, columns)
         if not has_row_ids:
@@ -41,7 +43,19 @@ class TrinoStatements(Statements):
             name = self.values.table(table.name)
             yield Statement("Add row_id", f"ALTER TABLE {name} ADD COLUMN IF NOT EXISTS _etl_row_id varchar")
             yield Statement("Fill row_id", f"UPDATE {name} SET _etl_row_id = {self.values.new_row_id()}")
-            yield Statement("Name row_id", f"ALTER TABLE {name} RENAME COLUMN _etl_row_id TO {self.row_id}")
+            yield Statement("Name row_id", f"ALTER TABLE {name} RENAME COLUMN _etl_row_id TO {row_id}")
+
+    def wider(self, stored: SqlType, selected: SqlType) -> SqlType | None:
+        """Iceberg widens only within a kind, and keeps a decimal's scale."""
+        to = super().wider(stored, selected)
+        return to if to and (to.kind, to.scale) == (stored.kind, stored.scale) else None
+
+    def replace_view(self, view: NewView) -> Iterator[Statement]:
+        shown = self.catalog.session.ask(f"SHOW CREATE VIEW {self.values.table(view.name)}") if view.replaces else ()
+        settings = "".join(f" {found[1]}" for (text,) in shown if (found := _SHOWN_VIEW_SETTINGS.search(text)))
+        # A view with a * stops working when its table gets a column.
+        query = f"SELECT {self.values.columns(view.columns)} FROM {USER_SELECT} AS s"
+        yield replace(self.view_definition(view, after=settings, query=query), publishes=True)
 
     def build_replacement(self, replacement: Replacement) -> Iterator[Statement]:
         """This one statement also swaps the table in."""

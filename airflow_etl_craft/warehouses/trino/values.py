@@ -21,6 +21,8 @@ _AS_ICEBERG_STORES = {
 
 class TrinoValues(Values):
     own_kinds: ClassVar = {"unknown": Kind.NULL}
+    row_id_type = "varchar"
+    double_type = "double"
 
     def type(self, sql: str, collation: str | None = None, *, loose: bool = False) -> SqlType:
         return super().type(sql.replace(", ", ","))
