@@ -15,7 +15,7 @@ from airflow_etl_craft.actions.order.pieces import Mode, Says
 from airflow_etl_craft.actions.order.sightings import Sighting
 from airflow_etl_craft.actions.order.slotting import Slot
 from airflow_etl_craft.actions.order.stages import Inputs
-from airflow_etl_craft.actions.verdicts import Verdict
+from airflow_etl_craft.actions.verdicts import Judged, Verdict
 from airflow_etl_craft.audit import ActionName
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.publishing import Publisher
@@ -28,7 +28,7 @@ from airflow_etl_craft.tables.keys import Key, Keyed
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
-from airflow_etl_craft.warehouses.base.writes import Changes
+from airflow_etl_craft.warehouses.base.writes import Changes, one_if
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,25 @@ class Delete(Action):
             judged = judge.removable("Find the rows", found, key)
             changes = Changes(deletes=(judged.rows("Remove the rows", {}, Verdict.DELETED),))
         else:
-            judged = judge.deletable("Find the rows", found)
+            judged = self._deletable(judge, found, key, keys)
             changes = Changes(updates=(judge.flagging(judged),))
         return changes, Result(deleted_rows=judged.count(Verdict.DELETED), stale_rows=judged.count(Verdict.STALE))
+
+    def _deletable(self, judge: Judge, found: str, key: Key, keys: Keyed) -> Judged:
+        """In a feed's history, a deletion also covers the older versions that later runs brought for a live key."""
+        target, feeds = judge.target, [load for load in judge.past.later if load.is_a_feed]
+        if not (feeds and judge.is_late and judge.past.effective_at):
+            return judge.deletable("Find the rows", found)
+        t, times = target.audit.of("t"), ", ".join(target.audit.moment(load.loaded_at, "create_date") for load in feeds)
+        place = f"ROW_NUMBER() OVER (PARTITION BY {', '.join(key.groups('t'))} ORDER BY {t.valid_from} DESC)"
+        earlier = (
+            f"(SELECT {', '.join(key.names('t'))}, {place} AS _etl_place, {one_if(t.is_not_deleted)} AS _etl_was_live\n"
+            f"FROM {target.view(f'{target.audit.create_date} NOT IN ({times})')} AS t\n"
+            f"JOIN {keys.relation} AS s ON {key.match('t', 's')})"
+        )
+        live = judge.scratch.keep("Find the keys that were live", f"SELECT * FROM {earlier} AS s WHERE _etl_place = 1")
+        found += f"\nLEFT JOIN {live.name} AS h ON {key.match('h', 's')} AND h._etl_was_live = 1"
+        return judge.deletable("Find the rows", found, f"({t.valid_from} > {judge.time} OR h._etl_place IS NULL)")
 
     def _slot(self, judge: Judge, key: Key) -> Slot | None:
         """Say how the delete falls into SCD2 history, unless it simply follows all that is there."""

@@ -106,10 +106,10 @@ class Judge:
             raise cannot_tell(f"whether they saw {rows_of(count)} that this one would change")
         return judged
 
-    def deletable(self, step: str, found: str) -> Judged:
-        """Decide which of the live rows in a FROM clause may be flagged."""
+    def deletable(self, step: str, found: str, is_a_later_runs: str | None = None) -> Judged:
+        """Decide which of the live rows in a FROM clause may be flagged. A condition may stand in for `is_newer`."""
         is_newer = f"_etl_is_newer = 1 OR {mentions.IS_MENTIONED}" if self.is_late else "_etl_is_newer = 1"
-        return self._judge(step, self._facts(found), [(is_newer, Verdict.STALE)])
+        return self._judge(step, self._facts(found, is_a_later_runs), [(is_newer, Verdict.STALE)])
 
     def removable(self, step: str, found: str, key: Key | None) -> Judged:
         """Decide which of the stored rows in a FROM clause may be removed. The versions of a `key` stay together."""
@@ -123,11 +123,11 @@ class Judge:
         counts_once = (f"{kept} AND {row_id} = MIN({row_id}) {versions}", Verdict.STALE)
         return self._judge(step, self._facts(found), [counts_once, (kept, Verdict.UNCHANGED)])
 
-    def _facts(self, found: str) -> str:
+    def _facts(self, found: str, is_newer: str | None = None) -> str:
         target, stored = self.target, self.target.audit.of("t")
         conditions = {
             "_etl_is_foreign": self.is_another_writers or NO_ROW,
-            "_etl_is_newer": self.is_newer or NO_ROW,
+            "_etl_is_newer": is_newer or self.is_newer or NO_ROW,
             "_etl_was_live": stored.is_not_deleted if "delete_flag" in stored else EVERY_ROW,
         }
         facts = {name: one_if(condition) for name, condition in conditions.items()}

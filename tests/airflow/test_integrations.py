@@ -1,6 +1,7 @@
 """The provider, its command, assets, lineage and the example DAGs, in a real Airflow."""
 
 import json
+import re
 from datetime import datetime
 
 import pytest
@@ -68,7 +69,8 @@ def test_a_change_is_announced_once_though_the_worker_dies_after_the_commit(clus
 def test_history_prints_nothing_but_json(cluster, conn_id):
     run = cluster.trigger("recorded", conn_id=conn_id).wait()
     printed = cluster.command("etl-craft", "history", "--conn-id", conn_id, "--table", "live.recorded", "--json")
-    [load] = json.loads(printed)
+    # Before any command starts, Airflow itself warns that this database's password is too short to mask.
+    [load] = json.loads(re.sub(r"\A.*Skipping masking.*\n", "", printed))
     assert (load["run_id"], load["action"], load["inserted_rows"]) == (run.run_id, "CREATE_TABLE", 1)
     assert datetime.fromisoformat(load["data_time"]) == run.date("run_after")
 

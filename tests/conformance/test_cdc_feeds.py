@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from airflow_etl_craft.errors import DataError
-from tests.support.tables import MERGES, Table, counts, day
+from tests.support.tables import MERGES, Table, counts, day, run_of
 
 FEED = {"sequence_column": ["seen", "lsn"], "delete_when": "op = 'D'", "create_if_missing": True}
 
@@ -66,3 +66,15 @@ def test_preserve_target_folds_a_batch_in_order(t):
         assert fold((1, 2, 5, "U", None, "late"), (2, 2, 2, "U", None, None)) == {"stale": 1, "unchanged": 1}
     with t.refuses("differing rows for one key", DataError):
         fold((1, 4, 0, "U", "x", None), (1, 4, 0, "U", None, "y"), (1, 5, 0, "U", None, None))
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("order", [(1, 4, 6), (1, 6, 4)], ids=str)
+def test_a_delete_task_covers_older_versions_of_the_keys_that_were_live_at_its_date(t, order):
+    batches = {1: [(1, 1, 0, "U", "a", None)], 6: [(1, 3, 0, "U", "b", None), (2, 3, 0, "U", "new", None)]}
+    for number in order:
+        if number in batches:
+            feed(t, "scd2", *batches[number], run=run_of(number))
+        else:
+            t.load("delete", [(1, None), (2, None)], run_of(number), effective_at=day(number))
+    assert t.history() == [(1, "a", "NN"), (1, "b", "NY"), (2, "new", "YN")]

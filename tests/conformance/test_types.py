@@ -142,7 +142,12 @@ def test_values_and_keys_stay_exact_in_an_older_run(t, wh, type_):
 
     by_key, select = Table(wh, "by_key"), f"SELECT n, val FROM {samples.name}"
     by_key.start("append", f"{select} WHERE n = 0", run_of(3))
-    by_key.load("delete", f"{select} WHERE n = 1", run_of(2), merge_key="val", hard_delete=True)
+    try:
+        by_key.load("delete", f"{select} WHERE n = 1", run_of(2), merge_key="val", hard_delete=True)
+    except DefinitionError:  # the type has no =, so it cannot be a key
+        with pytest.raises(Exception, match="operator does not exist"):
+            wh.sql(f"SELECT val = val FROM {samples.name}")
+        return
     by_key.load("append", f"{select} WHERE n > 0", run_of(1))
     assert texts(wh, by_key.name, type_) == {n: text for n, text in samples.texts.items() if n != 1}
 

@@ -16,6 +16,7 @@ class Row:
     active: bool = True
     sequence: int | None = None  # in a feed; in SCD2 it is also when the version starts
     ends: int | None = None  # in a feed, at its successor or its deletion
+    born: int | None = None  # the day of the run that inserted a feed's version
 
     @property
     def deleted_by_task(self):
@@ -255,7 +256,11 @@ class Scd1Feed(Feed):
 
 class Scd2Feed(Feed):
     def _stays_live(self, row):
-        return row.sequence > self.day or self._was_erased(row.key) or self._later_deletes(row.key)
+        if row.sequence > self.day or self._was_erased(row.key) or self._later_deletes(row.key):
+            return True
+        # In date order, the delete finds only what earlier runs brought.
+        found = [other for other in self.versions(row.key) if not (self.later and other.born > self.day)]
+        return not found or max(found, key=lambda other: other.sequence).deleted
 
     def write(self, source, refreshes):
         counts = Counter(duplicate=len(source) - len(set(source)))
@@ -282,7 +287,7 @@ class Scd2Feed(Feed):
             if not row:
                 if any(start < other for other in before):
                     self.situations.add("a late row")
-                self.rows.append(row := Row(key, val, self.day, sequence=start))
+                self.rows.append(row := Row(key, val, self.day, sequence=start, born=self.day))
             row.val, row.day = val, self.day
             written.add(start)
         if written:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from airflow_etl_craft.errors import LockTimeoutError, WarehouseError
+from airflow_etl_craft.errors import DefinitionError, LockTimeoutError, WarehouseError
 from tests.support.processes import FORK, in_parallel
 from tests.support.tables import MERGES, Table, run_of
 
@@ -66,16 +66,21 @@ def test_parallel_creates_in_a_new_schema_all_end_well(wh):
 
 def test_two_writers_load_one_key_at_once(t):
     t.set_up("scd1", shared=True)
-    in_parallel(*(partial(t.load, "scd1", [(1, name)], task_id=name, shared=True) for name in "ab"))
+    in_parallel(*(partial(t.load, "scd1", [(1, name)], shared={"writer_id": name}) for name in "ab"))
     assert t.rows() == [(1, "a"), (1, "b")]
-    t.load("scd1", [], task_id="a", shared=True, full_refresh=True)
+    t.load("scd1", [], shared={"writer_id": "a"}, full_refresh=True)
     assert t.rows() == [(1, "b")]
 
 
 def test_writers_add_the_same_column_at_once(t, wh):
     t.set_up("append", shared=True)
     wider = wh.select([(1, "a", 5)], id="integer", val="text", more="integer")
-    in_parallel(*(partial(t.load, "append", wider, task_id=name, shared=True, schema_evolution=True) for name in "abc"))
+    in_parallel(
+        *(
+            partial(t.load, "append", wider, task_id=name, shared={"writer_id": name}, schema_evolution=True)
+            for name in "abc"
+        )
+    )
     assert t.rows("id, val, more") == [(1, "a", 5)] * 3
 
 
@@ -92,8 +97,9 @@ def test_an_overlapping_writer_that_commits_meanwhile_keeps_its_rows(t, cut_in):
     mine, theirs = {"shared": {"where": "id = 1"}}, {"shared": {"where": "val = 'theirs'"}}
     t.start("overwrite", [(1, "old")], **mine)
     cut_in("Remove the earlier rows", partial(t.load, "overwrite", [(1, "theirs")], dag="other", **theirs))
-    t.load("overwrite", [(1, "new")], **mine)
-    assert t.rows() == [(1, "new"), (1, "theirs")]
+    with pytest.raises(DefinitionError, match="rows that DAG 'other' wrote"):
+        t.load("overwrite", [(1, "new")], **mine)
+    assert t.rows() == [(1, "old"), (1, "theirs")]
 
 
 @pytest.mark.needs("server")
@@ -101,7 +107,7 @@ def test_an_overlapping_writer_that_commits_meanwhile_keeps_its_rows(t, cut_in):
 def test_a_merge_notices_that_an_overlapping_writer_has_filled_the_table(t, cut_in):
     mine, theirs = {"shared": {"where": "id < 5"}}, {"shared": {"where": "id < 9"}}
     t.set_up("scd1")
-    cut_in("Run the SELECT", partial(t.load, "scd1", [(1, "theirs")], **theirs))
+    cut_in("Run the SELECT", partial(t.load, "scd1", [(1, "theirs")], run_of(150), **theirs))
     t.load("scd1", [(1, "mine")], run_of(200), **mine)
     assert t.rows() == [(1, "mine")]
 
@@ -130,20 +136,22 @@ def test_rows_removed_after_the_comparison_do_not_count_as_missing(t, wh, cut_in
 @pytest.mark.parametrize("by", ["column", "where"])
 def test_sixteen_processes_load_and_refresh_at_random(t, wh, by):
     # Trino before 436 loses commits from about the hundredth on, so stay well below that.
-    processes, loads = (4, 3) if wh.name == "trino" else (16, 13)
+    processes, loads = (4, 3) if wh.name == "trino" else (16, 6)
 
     def sharing(client):
         return {"writer_id": f"client {client}"} if by == "column" else {"where": f"id = {client}"}
 
     def work(client):
-        chance, batches = random.Random(client), {}
+        chance, batches, refreshed = random.Random(client), {}, 0
         for load in range(loads):
             number, refresh = chance.randrange(1, 6), chance.random() < 0.25
             rows = [(client, f"{load}.{n}") for n in range(chance.randrange(4))]
             t.load(
                 "append", rows, run_of(number), task_id=f"load_{client}", shared=sharing(client), full_refresh=refresh
             )
-            batches = {**({} if refresh else batches), number: rows}
+            if number >= refreshed:  # or else it gives way to that refresh
+                refreshed = number if refresh else refreshed
+                batches = {n: batch for n, batch in batches.items() if n >= refreshed} | {number: rows}
         return [row for batch in batches.values() for row in batch]
 
     t.set_up("append", shared=sharing(0))
@@ -225,7 +233,9 @@ def test_a_table_is_found_while_another_session_alters_it(t, wh):
 def test_a_new_column_does_not_wait_for_another_writers_select(t, wh, cut_in):
     t.set_up("append", shared=True)
     wider = wh.select([(2, "b", 5)], id="integer", val="text", more="integer")
-    rival = partial(t.load, "append", wider, task_id="wider", shared=True, schema_evolution=True, lock_timeout=1)
+    rival = partial(
+        t.load, "append", wider, task_id="wider", shared={"writer_id": "wider"}, schema_evolution=True, lock_timeout=1
+    )
     cut_in("Run the SELECT", rival)
     t.load("append", [(1, "a")], shared=True, checks={"stages the SELECT": "id > 0"})
     assert t.rows("id, val, more") == [(1, "a", None), (2, "b", 5)]

@@ -84,7 +84,8 @@ def test_refs_are_read_as_jinja_reads_them(group):
     checks:
       known: {check: "id IN (SELECT id FROM {{ ref('a.two') }})", on_fail: reject}
     */
-    {# {{ ref('a.gone') }} #}{% set one = ref('a.one') %}SELECT ref('x') FROM {{ one }} {% raw %}{{ ref('no') }}{% endraw %}"""
+    {# {{ ref('a.gone') }} #}{% set one = ref('a.one') %}SELECT ref('x') FROM {{ one }}
+    {%- raw %}{{ ref('no') }}{% endraw %}"""
     files = {
         "a/one.sql": "SELECT 1",
         "a/two.sql": "SELECT 1",
@@ -93,7 +94,7 @@ def test_refs_are_read_as_jinja_reads_them(group):
     }
     loads = group(files, schema_prefix="dev_").loads
     load = loads["b.t"]
-    assert load.get_template_env().from_string(load.sql).render() == "SELECT ref('x') FROM dev_a.one {{ ref('no') }}"
+    assert load.get_template_env().from_string(load.sql).render() == "SELECT ref('x') FROM dev_a.one{{ ref('no') }}"
     assert (load.upstream_task_ids, load.lookback) == ({"all.a.one", "all.a.two"}, timedelta(minutes=90))
     assert (loads["b.u"].sql, loads["b.u"].upstream_task_ids) == ("FROM dev_b.bin", {"all.b.t"})
 

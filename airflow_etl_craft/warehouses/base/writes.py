@@ -17,7 +17,8 @@ ROW_RIGHTS = "SELECT, INSERT, UPDATE, DELETE"
 LOCATOR = "_etl_locator"
 # Stands for the user's SELECT in a statement until it is sent. No other SQL can hold a NUL.
 _PLACEHOLDER = "\0select\0"
-USER_SELECT = f"(\n{_PLACEHOLDER}\n)"  # the line break ends a closing comment
+BARE_SELECT = f"\n{_PLACEHOLDER}\n"  # the line break ends a closing comment
+USER_SELECT = f"({BARE_SELECT})"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,16 @@ from airflow_etl_craft.errors import ConflictError, LoadError, WarehouseError
 from airflow_etl_craft.schema import ROW_ID, Column, SqlType, Table, TableName
 from airflow_etl_craft.warehouses.base import Statements
 from airflow_etl_craft.warehouses.base.names import stand_in_for
-from airflow_etl_craft.warehouses.base.writes import NO_ROW, ROW_RIGHTS, NewTable, NewView, Replacement, Rows, Statement
+from airflow_etl_craft.warehouses.base.writes import (
+    BARE_SELECT,
+    NO_ROW,
+    ROW_RIGHTS,
+    NewTable,
+    NewView,
+    Replacement,
+    Rows,
+    Statement,
+)
 from airflow_etl_craft.warehouses.mysql import widths
 from airflow_etl_craft.warehouses.mysql.catalog import MySQLCatalog
 from airflow_etl_craft.warehouses.mysql.definition import settings_of
@@ -81,7 +90,8 @@ class MySQLStatements(Statements):
 
     def replace_view(self, view: NewView) -> Iterator[Statement]:
         security = "SQL SECURITY INVOKER " * self.catalog.reads_as_its_user(view.name)
-        yield replace(self.view_definition(view, before=security), commits=True, publishes=True)
+        definition = self.view_definition(view, before=security, query=BARE_SELECT)  # MariaDB takes no (WITH ...)
+        yield replace(definition, commits=True, publishes=True)
 
     def drop_view(self, view: TableName) -> Iterator[Statement]:
         return (replace(statement, commits=True) for statement in super().drop_view(view))
