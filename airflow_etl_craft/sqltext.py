@@ -212,6 +212,16 @@ def tables_in(sql: str, dialect: str) -> list[str] | None:
     return [name for name in dict.fromkeys(names) if _TABLE_NAME.fullmatch(name)]
 
 
+def renamed_in(sql: str, dialect: str) -> set[str]:
+    """Return the columns that a query or a view gives out under another name, or builds one from."""
+    from sqlglot import exp
+
+    if not isinstance(tree := _parse(sql, dialect), exp.Query | exp.Create):
+        return set(re.findall(r"\w+", sql.lower()))
+    pairs = ((alias.alias, column.name) for alias in tree.find_all(exp.Alias) for column in alias.find_all(exp.Column))
+    return {name.lower() for alias, name in pairs if name.lower() != alias.lower()}
+
+
 def selects_a_star(sql: str, dialect: str) -> bool:
     """Tell whether a query may return every column of a table, whichever that has."""
     from sqlglot import exp

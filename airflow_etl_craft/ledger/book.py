@@ -32,7 +32,7 @@ def among(column: str, ids: Iterable[int]) -> str:
 class Ledger:
     db: Warehouse
     table: TableName  # whose entries these are
-    upgrade: str = ""  # the command that makes the ledger, and lets the table's writers use it
+    upgrade: str = ""  # the command that makes the ledger, and lets the table's writers use it; none for a reader
 
     @cached_property
     def _definitions(self) -> tuple[NewTable, NewTable]:
@@ -185,8 +185,13 @@ class Ledger:
         return isinstance(self.db.protection, Transactions)
 
     def _explain(self, error: WarehouseError) -> LoadError:
-        if not (isinstance(error, DefinitionError) and self.upgrade):
+        if not isinstance(error, DefinitionError):
             return error
+        if not self.upgrade:
+            return DefinitionError(
+                f"this user cannot read {self.loads.name}, the record of loads of {self.table}: {error.reason}. "
+                "Grant it SELECT on that table."
+            )
         return DefinitionError(
             f"this user cannot make or use {self.loads.name}, the schema's record of loads: {error.reason}. "
             f"Run this once, on a connection whose user may create tables there and grant rights: {self.upgrade}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from airflow_etl_craft.audit import TaskRun
@@ -28,10 +28,10 @@ class Job:
 
     @cached_property
     def ledger(self) -> Ledger:
-        return self.ledger_of(self.table)
+        return Ledger(self.db, self.table, self.adopt_command())
 
     def ledger_of(self, table: TableName) -> Ledger:
-        return Ledger(self.db, table, replace(self, table=table).adopt_command())
+        return Ledger(self.db, table)
 
     def adopt_command(self, *options: str) -> str:
         command = ["airflow", "etl-craft", "adopt", "--conn-id", self.conn_id, "--table", str(self.table), *options]

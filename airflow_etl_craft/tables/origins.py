@@ -7,7 +7,7 @@ from contextlib import suppress
 from airflow_etl_craft import audit
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.schema import Column, Kind, Table, TableName
-from airflow_etl_craft.sqltext import Select, name_parts, tables_in
+from airflow_etl_craft.sqltext import Select, name_parts, renamed_in, tables_in
 from airflow_etl_craft.tables.job import Job
 from airflow_etl_craft.warehouses.base import Warehouse
 
@@ -36,11 +36,14 @@ def stamped_by(job: Job, select: Select, column: Column) -> list[Table]:
     if column.type.kind not in (Kind.TIMESTAMP, Kind.INSTANT):
         return []
     named = named_by(job.db, select.text)
-    texts = " ".join([column.name, select.text, *filter(None, named.values())]).lower()
+    texts = [select.text, *filter(None, named.values())]
+    names = {column.name.lower()}.union(*(renamed_in(text, job.db.sqlglot_dialect) for text in texts))
+    if not any(name.endswith(_LOAD_TIMES) for name in names):
+        return []
     found = []
     for name in (name for name, definition in named.items() if definition is None and name != job.table):
         with suppress(DefinitionError):  # it is of a kind that no load writes
-            table = job.db.catalog.describe(name) if any(time in texts for time in _LOAD_TIMES) else None
-            if table and any(time in texts for time in audit.audit_names(table).intersection(_LOAD_TIMES)):
-                found.append(table)
+            table = job.db.catalog.describe(name)
+            times = audit.audit_names(table).intersection(_LOAD_TIMES) if table else ()
+            found += [table] if table and any(table.audit_prefix + time in names for time in times) else []
     return found

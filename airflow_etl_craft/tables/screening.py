@@ -116,9 +116,9 @@ def _split(source: Source, relation: str, failed: Mapping[str, str]) -> Screened
     judged = source.scratch.keep("Find the rejected rows", query, None, [*source.held, reason])
 
     def part(columns: Sequence[Column], test: str) -> str:
-        return f"(SELECT {values.columns(columns)} FROM {judged.name} WHERE {values.length(REJECTED_FOR)} {test} 0)"
+        return f"SELECT {values.columns(columns)} FROM {judged.name} WHERE {values.length(REJECTED_FOR)} {test} 0"
 
-    bad = part(rejected.columns, ">")
-    [(count,)] = source.scratch.db.session.ask(f"SELECT COUNT(*) FROM {bad} AS s", "Count the rejected rows")
-    accepted = Kept(part(source.held, "="), judged.count - count)
-    return Screened(source.holding(accepted), judged.count, rejected.holding(Kept(bad, count)))
+    # A copy, or the planner might convert a rejected value before it has left the row out
+    accepted = source.scratch.keep("Keep the accepted rows", part(source.held, "="), None, source.held)
+    bad = Kept(f"({part(rejected.columns, '>')})", judged.count - accepted.count)
+    return Screened(source.holding(accepted), judged.count, rejected.holding(bad))

@@ -135,7 +135,7 @@ def test_the_history_command_prints_a_tables_loads_oldest_first(t, wh, capsys):
     Table(wh, "other").load("create", [(1, "a")], run_of(3))
 
     loads = json.loads(history("--json"))
-    assert [set(load) for load in loads] == [{*IDENTITY, "loaded_at", "state", *COUNTS}] * 2
+    assert [set(load) for load in loads] == [{*IDENTITY, "loaded_at", "state", "watermark_from", "watermark_to", *COUNTS}] * 2
     assert [(load["run_id"], pendulum.parse(load["data_time"])) for load in loads] == [
         ("day_1", day(1)),
         ("day_2", day(2)),

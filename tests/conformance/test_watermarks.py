@@ -236,6 +236,23 @@ def test_a_managed_tables_stamps_are_a_watermark(t, select):
     assert t.history() == [(1, "a", "NN"), (1, "A", "YN"), (2, "b", "YN")]
 
 
+def test_a_changed_row_is_noticed_when_the_select_joins_a_managed_table(t, wh):
+    names = Table(wh, "names")
+    facts = source(wh, (1, None, day(1)), seen="instant")
+    select = f"SELECT s.id, n.val, n.update_date AS named, s.seen FROM ({facts}) AS s JOIN {names.name} AS n USING (id)"
+    names.start("scd1", [(1, "a")])
+    t.load("append", select, **BY_SEEN)
+    names.load("scd1", [(1, "b")])
+    with t.refuses("changed 1 row", DataError):
+        t.load("append", select, **BY_SEEN)
+
+
+def test_rewriting_a_date_keeps_what_the_source_has_purged(t):
+    take(t, "scd2", 1, (1, "a", 10), (2, "b", 10), effective_at=day(1))
+    take(t, "scd2", 1, (2, "fixed", 10), effective_at=day(1), rewrite_history=True)
+    assert t.history() == [(1, "a", "YN"), (2, "fixed", "YN")]
+
+
 @pytest.mark.needs("server")
 @pytest.mark.parametrize(("upstream", "downstream"), [("append", "append"), ("scd1", "scd1")])
 def test_rows_that_were_stamped_earlier_but_committed_later_are_not_missed(t, wh, cut_in, upstream, downstream):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+BAD = "!"  # a value that a check rejects
+
 
 @dataclass(frozen=True)
 class Task:
@@ -53,6 +55,8 @@ def _load(table, action, task, own):
         elif task.delete_missing and key not in task.rows:
             _flag(table[task.writer, key][-1], task.day)
     for key, value in task.rows.items():
+        if value == BAD:
+            continue
         rows = table.setdefault((task.writer, key), [])
         if action == "scd1":
             rows.clear()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.resilience.date_order import Task
+from tests.resilience.date_order import BAD, Task
 
 FIRST_DAY, KEYS, KEYS_A_DAY = 2, range(6), 2
 SOURCES = ("steady snapshots", "snapshots", "delete_missing snapshots", "deltas", "lookback")
@@ -13,6 +13,8 @@ class Kind:
     action: str
     effective_at: bool = False
     rolling: bool = False  # each run's `where` takes in its own day and the two before
+    rejects: bool = False
+    first_valid_from: bool = False
 
     @property
     def deletes(self):
@@ -45,7 +47,7 @@ def tell_story(rng, kind, writers, length):
 
 
 def _one_writers_runs(rng, kind, writer, days, sources):
-    values, held, changed_on = rng.choice(["AB", "ABC"]), {}, {}
+    values, held, changed_on = rng.choice(["AB", "ABC"]) + BAD * kind.rejects, {}, {}
     for day in days:
         source = rng.choice(sources)
         window = range((day - 2) * KEYS_A_DAY, (day + 1) * KEYS_A_DAY) if kind.rolling else None

@@ -10,8 +10,9 @@ from functools import partial
 import pytest
 from airflow.sdk import DAG
 
+from airflow_etl_craft.checks import Check
 from airflow_etl_craft.warehouses import warehouse_for
-from tests.resilience.date_order import Task, in_date_order
+from tests.resilience.date_order import BAD, Task, in_date_order
 from tests.resilience.stories import FIRST_DAY, KEYS_A_DAY, Kind, plan_landings, tell_story
 from tests.support.processes import FORK, in_parallel
 from tests.support.tables import Table, day, run_of
@@ -20,6 +21,10 @@ KINDS = {
     "scd1": Kind("scd1"),
     "scd2": Kind("scd2"),
     "dated scd2": Kind("scd2", effective_at=True),
+    "backdated scd2": Kind("scd2", effective_at=True, first_valid_from=True),
+    "rejecting scd1": Kind("scd1", rejects=True),
+    "rejecting dated scd2": Kind("scd2", effective_at=True, rejects=True),
+    "rejecting append": Kind("append", rejects=True),
     "append": Kind("append"),
     "overwrite": Kind("overwrite"),
     "rolling overwrite": Kind("overwrite", rolling=True),
@@ -84,6 +89,10 @@ class Pipeline:
             arguments["hard_delete"] = True
         if self.kind.effective_at:
             arguments["effective_at"] = day(task.day)
+        if self.kind.first_valid_from and task.action == "load":
+            arguments["first_valid_from"] = day(1)
+        if self.kind.rejects and task.action == "load":
+            arguments |= {"checks": {"good": Check(f"val <> '{BAD}'", on_fail="reject")}, "max_rejected": 1}
         action = self.kind.action if task.action == "load" else "delete"
         return self.t.task(action, self.select(task), dag, f"{task.action}_{task.writer}", **arguments)
 
@@ -141,7 +150,8 @@ def expected_rows(kind, tasks):
         for row in rows:
             start, deleted = (writer, key, row.value), "NY"[row.deleted]
             if kind.effective_at:
-                expected.append((*start, row.starts, row.ends, "NY"[row.ends is None], deleted))
+                starts = 1 if kind.first_valid_from and row is rows[0] else row.starts
+                expected.append((*start, starts, row.ends, "NY"[row.ends is None], deleted))
             elif kind.action == "scd1" or (kind.action == "scd2" and row.ends is None):
                 expected.append((*start, deleted))
             elif kind.action != "scd2":
@@ -200,6 +210,15 @@ def play(pipeline, runs, landings, played):
             wrong = [differences(pipeline.kind, found, outcome, rerun_days) for outcome in outcomes]
             if all(wrong):
                 raise AssertionError("As (writer, key, value, ...), " + "; or else ".join(wrong))
+    if pipeline.kind.rejects:
+        loads = [task for tasks in runs.values() for task in tasks]
+        bad = {
+            (f"day_{task.day}", task.writer, key) for task in loads for key, value in task.rows.items() if value == BAD
+        }
+        found = Table(pipeline.t.wh, pipeline.t.name.split(".")[1] + "_rejected").rows("pipeline_run_id, client, id")
+        # A load that gives way to a later refresh rejects nothing either.
+        assert len(found) == len(set(found))
+        assert set(found) <= bad if any(task.full_refresh for task in loads) else set(found) == bad
 
 
 @pytest.mark.sampled

@@ -181,6 +181,32 @@ class Case:
             assert self.t.live(scenario.first) == ordered((key, row.value) for key, row in rows if not row.deleted)
 
 
+def statements_of(case, folder):
+    """Run a case undisturbed, and return what it sent and its result."""
+
+    def record(number, driver, sql, send):
+        with (folder / "sent").open("a") as sent:
+            print(repr(sql), file=sent)
+        return send()
+
+    assert case.execute(record, lambda result: (folder / "result").write_text(json.dumps(result))) == 0
+    return (folder / "sent").read_text().splitlines(), json.loads((folder / "result").read_text())
+
+
+def disturbing(point, fault):
+    before, after = FAULTS[fault]
+
+    def disturb(number, driver, sql, send):
+        if number != point:
+            return send()
+        before(driver)
+        reply = send()
+        after()
+        return reply
+
+    return disturb
+
+
 def choose_points(config, wh, name, fault, statements):
     """Return the statements to disturb, and those among them after which an older run is tried too."""
     points = range(len(statements))
@@ -203,34 +229,18 @@ def choose_points(config, wh, name, fault, statements):
 def test_the_table_is_old_or_new_and_the_next_load_mends_it(request, wh, name, fault, tmp_path):
     if fault == "cut off" and not wh.can("server"):
         pytest.skip(f"{wh.name} lacks the capability server")
-    scenario, (before, after) = SCENARIOS[name], FAULTS[fault]
-
-    def record(number, driver, sql, send):
-        with (tmp_path / "sent").open("a") as sent:
-            print(repr(sql), file=sent)
-        return send()
-
+    scenario = SCENARIOS[name]
     undisturbed = Case(wh, "undisturbed", scenario)
     old = undisturbed.state()
-    assert undisturbed.execute(record, lambda result: (tmp_path / "result").write_text(json.dumps(result))) == 0
-    new, result = undisturbed.state(), json.loads((tmp_path / "result").read_text())
+    statements, result = statements_of(undisturbed, tmp_path)
+    new = undisturbed.state()
     assert (new == old) == (name == "no change")
-    statements = (tmp_path / "sent").read_text().splitlines()
 
     points, with_an_older_run = choose_points(request.config, wh, name, fault, statements)
     exit_codes = set()
     for point in points:
-
-        def disturb(number, driver, sql, send, point=point):
-            if number != point:
-                return send()
-            before(driver)
-            reply = send()
-            after()
-            return reply
-
         case = Case(wh, f"t{point}", scenario)
-        exit_codes.add(exit_code := case.execute(disturb))
+        exit_codes.add(exit_code := case.execute(disturbing(point, fault)))
         try:
             found = case.state()
             assert found in ((new,) if exit_code == 0 else (old, new))

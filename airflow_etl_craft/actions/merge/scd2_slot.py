@@ -71,7 +71,7 @@ def _said_of_absent_keys(merge: MergeContext, slot: Slot, outcome: Outcome) -> l
         versions = dates.has_started
     elif merge.options.delete_missing:
         versions = f"{dates.holds} AND {merge.is_not_spared(key_digest(merge.values, merge.key.columns))}"
-    elif slot.mode is Mode.REWRITE:
+    elif slot.mode is Mode.REWRITE and not merge.options.watermark:  # with one, an absent row may have been purged
         return [slot.withdrawing(f"{slot.stored(dates.was_changed)} AS t\n{absent}", unless=mentions.IS_MENTIONED)]
     else:
         return []

@@ -119,7 +119,9 @@ class Overlap:
             new, gone = self._cancel(new, gone, by)
         if self.identified_by:
             return self._cancel(new, gone, self._likenesses[0])[0]
-        changed = None if self.window.upstream.are_merged else self._earlier_forms(gone, new, EVERY_ROW)
+        # Taking a merged table's rows by their stamps is asking for each of their changes.
+        logs_changes = self.window.upstream.are_merged and not self.watermark
+        changed = None if logs_changes else self._earlier_forms(gone, new, EVERY_ROW)
         if changed and changed.count:
             raise DataError(
                 f"the source seems to have changed {rows_of(changed.count)} that earlier runs loaded, which an append "
