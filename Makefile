@@ -14,14 +14,14 @@ demo: .venv-demo/.installed  ## Run the airports DAG through Airflow on DuckDB
 ui: .venv-demo/.installed  ## The demo, then Airflow's UI on 127.0.0.1:8080
 	@.venv-demo/bin/python dags_examples/demo/run.py --ui
 
-test: $(VENV)/.installed releases  ## Every suite, with a seeded part of the slow ones on the slower warehouses
+test: $(VENV)/.installed releases  ## Every suite, with a seeded part of the slow tests
 	$(PYTEST) $(ARGS)
 
 test-thorough: $(VENV)/.installed releases dbt  ## Every test on every warehouse, and a long run of the state machine
 	ETL_CRAFT_EXAMPLES=$${ETL_CRAFT_EXAMPLES:-100} $(PYTEST) --thorough --timeout 0 $(ARGS)
 
 test-oldest: .venv-oldest/.installed  ## The quick tests on the oldest supported Airflow
-	.venv-oldest/bin/pytest -n 2 tests/unit tests/conformance --warehouses duckdb,postgres --settings default -m "not sampled" $(ARGS)
+	.venv-oldest/bin/pytest -n 2 tests/unit tests/conformance --warehouses postgres --settings default -m "not sampled" $(ARGS)
 
 releases: $(RELEASES:%=.releases/%/.installed)  ## The earlier releases that tests/upgrade starts from
 

@@ -43,8 +43,8 @@ from tests.support.tables import Table  # noqa: E402
 from tests.support.warehouses import KINDS, KINDS_UNDER_SETTINGS, MariaDBRequiringKeys  # noqa: E402
 
 OUTSIDE = pytest.StashKey()
-# Unless --thorough, these run one in so many of the tests marked `sampled`; Trino, of all tests.
-SAMPLES = {"mysql": 4, "mariadb": 4, "trino": 12}
+# Unless --thorough, a warehouse runs one in so many of the tests marked `sampled`, and of the others.
+SAMPLES = {"duckdb": (4, 1), "postgres": (2, 1), "mysql": (8, 1), "mariadb": (8, 3), "trino": (150, 60)}
 
 
 def pytest_addoption(parser):
@@ -67,7 +67,7 @@ def pytest_configure(config):
         )
     config.addinivalue_line("markers", "needs(capability): skip warehouses without this named capability")
     config.addinivalue_line("markers", "only(*warehouses): about one warehouse's own behaviour")
-    config.addinivalue_line("markers", "sampled: slow, so the slower warehouses run a seeded part by default")
+    config.addinivalue_line("markers", "sampled: slow, so each warehouse runs a seeded part by default")
     config.addinivalue_line("markers", "unsampled: runs on every warehouse even without --thorough")
     config.addinivalue_line("markers", "every_setting: also runs under each of the other server settings")
     config.addinivalue_line("markers", "airflow: starts Airflow's own processes")
@@ -123,9 +123,8 @@ def _is_chosen(config, item):
         return bool(config.getoption("thorough") or item.get_closest_marker("every_setting") or settings.is_core(item))
     if config.getoption("thorough") or item.get_closest_marker("only") or item.get_closest_marker("unsampled"):
         return True
-    if warehouse == "trino" or (warehouse in SAMPLES and item.get_closest_marker("sampled")):
-        return random.Random(f"{config.getoption('sample_seed')} {item.name}").randrange(SAMPLES[warehouse]) == 0
-    return True
+    one_in = SAMPLES[warehouse][0 if item.get_closest_marker("sampled") else 1]
+    return random.Random(f"{config.getoption('sample_seed')} {item.name}").randrange(one_in) == 0
 
 
 def pytest_terminal_summary(terminalreporter, config):

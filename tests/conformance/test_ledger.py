@@ -14,7 +14,7 @@ from tests.support.tables import LOADERS, Table, airflow, counts, day, run_of
 IDENTITY = ["table_name", "dag_id", "task_id", "run_id", "map_index", "action", "data_time"]
 COUNTS = [
     f"{name}_rows" for name in ("source", "target", "inserted", "updated", "deleted", "unchanged", "duplicate", "stale")
-]
+] + ["rejected_rows"]
 
 
 @pytest.fixture
@@ -135,7 +135,9 @@ def test_the_history_command_prints_a_tables_loads_oldest_first(t, wh, capsys):
     Table(wh, "other").load("create", [(1, "a")], run_of(3))
 
     loads = json.loads(history("--json"))
-    assert [set(load) for load in loads] == [{*IDENTITY, "loaded_at", "state", "watermark_from", "watermark_to", *COUNTS}] * 2
+    assert [set(load) for load in loads] == [
+        {*IDENTITY, "loaded_at", "state", "watermark_from", "watermark_to", *COUNTS}
+    ] * 2
     assert [(load["run_id"], pendulum.parse(load["data_time"])) for load in loads] == [
         ("day_1", day(1)),
         ("day_2", day(2)),

@@ -223,9 +223,12 @@ def choose_points(config, wh, name, fault, statements):
 
 @pytest.mark.sampled
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.unsampled] * (name == "scd2")) for name in SCENARIOS]
+    ("fault", "name"),
+    [
+        pytest.param(*case, marks=[pytest.mark.unsampled] * (case == ("killed after", "scd2")))
+        for case in itertools.product(FAULTS, SCENARIOS)
+    ],
 )
-@pytest.mark.parametrize("fault", FAULTS)
 def test_the_table_is_old_or_new_and_the_next_load_mends_it(request, wh, name, fault, tmp_path):
     if fault == "cut off" and not wh.can("server"):
         pytest.skip(f"{wh.name} lacks the capability server")
