@@ -27,7 +27,6 @@ from airflow_etl_craft.tables.managed_source import without_stamps
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
-from airflow_etl_craft.tables.widening import widened
 
 
 @dataclass(frozen=True)
@@ -67,21 +66,15 @@ class Load(Action):
         return Setup(job, self.select, options) if options and is_needed else None
 
     def plan(self, publisher: Publisher) -> Plan:
-        job, action, watermark = self.job, ActionName(self.name), self.options.watermark
-        setup = self._setup() if publisher.dry_run else None
-        target = None if setup else Target.open(job, action, self.merge_key)
-        source = Source.describe(publisher.scratch, self.select, job.table)
-        if not target:
-            assert setup
+        job, action = self.job, ActionName(self.name)
+        if publisher.dry_run and (setup := self._setup()):
+            source = Source.describe(publisher.scratch, self.select, job.table)
             target = Target.of(job, publisher.rehearse(setup.definition(source)))
-        source = without_stamps(
-            source,
-            job,
-            target.audit.names,
-            own=target.business_columns,
-            named_in=self.texts,
-            watermark=watermark.column if watermark else None,
-        )
+        else:
+            target = Target.open(job, action, self.merge_key)
+            source = Source.describe(publisher.scratch, self.select, job.table)
+        watermark, own = self.options.watermark.column if self.options.watermark else None, target.business_columns
+        source = without_stamps(source, job, target.audit.names, own=own, named_in=self.texts, watermark=watermark)
         fit = Fit.of_rows(source, target, self.options.schema_evolution, complete=action is not ActionName.APPEND_TABLE)
         query = Query(fit, Inputs.of(job, self.select, builds=action in audit.BUILDS))
         return publisher.guarding(target.table, self.guarded(target), lambda: self.plan_rows(publisher, query))
@@ -96,7 +89,7 @@ class Load(Action):
             )
             query = query.within(self.adjusted(window, query))
         query = (query.for_a_refresh() if options.full_refresh else query).screened(publisher, options.screening, key)
-        return replace(query, fit=widened(publisher, query.fit)) if Drift.WIDEN in options.schema_evolution else query
+        return query.widened(publisher) if Drift.WIDEN in options.schema_evolution else query
 
     def adjusted(self, window: Window, query: Query) -> Window:
         return window
@@ -108,9 +101,6 @@ class Load(Action):
             return replace(query, fit=query.fit.after(past)), past
         past = query.window.history.past
         past = replace(past, target=past.target.having(query.fit.target.table))
-        return replace(
-            query,
-            fit=query.fit.after(past)
-            if self.options.full_refresh
-            else without_deleted_rows(query.fit.after(past), past, query.window),
-        ), past
+        fit = query.fit.after(past)
+        fit = fit if self.options.full_refresh else without_deleted_rows(fit, past, query.window)
+        return replace(query, fit=fit), past

@@ -23,7 +23,7 @@ from airflow_etl_craft.tables.ownership import Ownership
 from airflow_etl_craft.tables.screening import REJECTED_FOR
 from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.tables.target import Target
-from airflow_etl_craft.tables.widening import widened
+from airflow_etl_craft.tables.widening import find_widenings, widened
 from airflow_etl_craft.warehouses.base.hashing import key_digest
 from airflow_etl_craft.warehouses.base.writes import NewTable
 
@@ -44,11 +44,13 @@ class Rejects:
                 table = db.catalog.describe(theirs.table)  # another writer may have been first
             if theirs.table == job.table or (table and not (table.get(REJECTED_FOR) and audit.audit_names(table))):
                 raise DefinitionError("that table is not for rejected rows. Name another in reject_table.")
-            new = None if table else _definition(theirs, rows, prefix)
-            made = table or new.as_made(db.values.type(db.values.row_id_type))  # type: ignore[union-attr]
-            fit = Fit.of_rows(rows, Target.of(theirs, made), {Drift.ADD}, complete=False)
+            new = None
+            if table is None:
+                new = _definition(theirs, rows, prefix)
+                table = new.as_made(db.values.type(db.values.row_id_type))
+            fit = Fit.of_rows(rows, Target.of(theirs, table), {Drift.ADD}, complete=False)
             if rows.count and not new:
-                fit = widened(publisher, fit)
+                fit = widened(publisher, *find_widenings(fit))
                 RowChecks(db, list(fit_checks(fit))).enforce(rows, fit)
         return cls(fit, new)
 
@@ -63,14 +65,8 @@ class Rejects:
             return self
         earlier = fit.stored_rows(f"{fit.target.task_run} IN ({task_runs})")
         by = [c for c in fit.columns if c not in fit.added and fit.pairs[c].name not in (REJECTED_FOR, *ignored)]
-        kept = unmatched(
-            fit.source.scratch,
-            "Leave out rows rejected before",
-            fit.relation(),
-            earlier,
-            by,
-            values.columns(fit.columns),
-        )
+        step, listed = "Leave out rows rejected before", values.columns(fit.columns)
+        kept = unmatched(fit.source.scratch, step, fit.relation(), earlier, by, listed)
         return replace(self, fit=fit.holding(kept))
 
     def keys(self, key: Key) -> Kept | None:

@@ -76,28 +76,24 @@ class Screening:
             if isinstance(check, Check):
                 conditions[name] = Condition.read(check.condition, db.sqlglot_dialect, argument).sql
             elif isinstance(check, Unique):
-                key = Key(
-                    db, [pick_column(source.held, n, argument=argument, among="the SELECT") for n in check.columns]
-                )
-                counts[alike := f"_etl_alike_{len(counts)}"] = (
-                    f"COUNT(*) OVER (PARTITION BY {', '.join(key.groups('s'))})"
-                )
+                columns = [pick_column(source.held, n, argument=argument, among="the SELECT") for n in check.columns]
+                key, alike = Key(db, columns), f"_etl_alike_{len(counts)}"
+                counts[alike] = f"COUNT(*) OVER (PARTITION BY {', '.join(key.groups('s'))})"
                 conditions[name] = f"({alike} = 1 OR NOT ({' AND '.join(map(db.values.is_filled, key.names('s')))}))"
         return conditions, counts
 
 
 def _refuse_unless_live(source: Source) -> None:
-    if source.live:
-        values = source.scratch.db.values
-        holds = " AND ".join(f"{values.column(flag, 's')} = '{value}'" for flag, value in source.live)
-        for failed in evaluate(
-            source.scratch.db, "Check that every row is live", [RowCheck(Subject.USER, holds, "")], source.relation
-        )[0]:
-            flag, value = source.live[0]
-            raise DataError(
-                f"the SELECT reads a managed table, and returns {rows_of(failed.count)} that it has deleted or "
-                f"replaced, which this table would show as live. Add WHERE {flag.name} = '{value}'."
-            )
+    if not source.live:
+        return
+    db, (flag, value) = source.scratch.db, source.live[0]
+    is_live = " AND ".join(f"{db.values.column(flag, 's')} = '{value}'" for flag, value in source.live)
+    query = f"SELECT COUNT(*) - COUNT(CASE WHEN {is_live} THEN 1 END) FROM {source.relation} AS s"
+    if count := db.session.step("Check that every row is live", query).rows[0][0]:
+        raise DataError(
+            f"the SELECT reads a managed table, and returns {rows_of(count)} that it has deleted or replaced, "
+            f"which this table would show as live. Add WHERE {flag.name} = '{value}'."
+        )
 
 
 def _split(source: Source, relation: str, failed: Mapping[str, str]) -> Screened:
@@ -116,9 +112,8 @@ def _split(source: Source, relation: str, failed: Mapping[str, str]) -> Screened
     judged = source.scratch.keep("Find the rejected rows", query, None, [*source.held, reason])
 
     def part(columns: Sequence[Column], test: str) -> str:
-        return f"SELECT {values.columns(columns)} FROM {judged.name} WHERE {values.length(REJECTED_FOR)} {test} 0"
+        return f"(SELECT {values.columns(columns)} FROM {judged.name} WHERE {values.length(REJECTED_FOR)} {test} 0)"
 
-    # A copy, or the planner might convert a rejected value before it has left the row out
-    accepted = source.scratch.keep("Keep the accepted rows", part(source.held, "="), None, source.held)
-    bad = Kept(f"({part(rejected.columns, '>')})", judged.count - accepted.count)
+    [(count,)] = source.scratch.db.session.ask(f"SELECT COUNT(*) FROM {part(rejected.columns, '>')} AS s", "Count them")
+    accepted, bad = Kept(part(source.held, "="), judged.count - count), Kept(part(rejected.columns, ">"), count)
     return Screened(source.holding(accepted), judged.count, rejected.holding(bad))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from airflow_etl_craft.errors import ConflictError
@@ -15,16 +15,20 @@ from airflow_etl_craft.warehouses.base.widening import overflows
 _MOST_NEW_LABELS = 100  # more suggest that the column is no list of choices
 
 
-def widened(publisher: Publisher, fit: Fit) -> Fit:
-    """It lands before the load is planned, since it may move the rows. Finding out stages the SELECT."""
+def find_widenings(fit: Fit) -> tuple[Fit, list[WidenColumn]]:
+    """Finding out may stage the SELECT."""
+    db = fit.target.db
+    stored = ((s, c) for s, c in fit.pairs.items() if not (s.computed or s in fit.added))
+    tight = {s: c for s, c in stored if not db.values.always_fits(c.type, s.type)}
+    wider = {s: to for s, c in tight.items() if (to := db.statements.wider(s.type, c.type))}
+    labelled = {s: labels for s in tight if (labels := db.statements.labels(s.type)) is not None}
+    fit = fit.staged() if wider or labelled else fit
+    return fit, [*_retypings(fit, wider), *_new_labels(fit, labelled)]
+
+
+def widened(publisher: Publisher, fit: Fit, writes: Sequence[WidenColumn]) -> Fit:
+    """They land before the load is planned, since they may move the rows."""
     db, table = fit.target.db, fit.target.table
-    tight = {s: c for s, c in fit.pairs.items() if not (s.computed or db.values.always_fits(c.type, s.type))}
-    wider = {s: to for s, c in tight.items() if s not in fit.added and (to := db.statements.wider(s.type, c.type))}
-    labelled = {s: labels for s in tight if s not in fit.added and (labels := db.statements.labels(s.type)) is not None}
-    if not (wider or labelled):
-        return fit
-    fit = fit.staged()
-    writes = [*_retypings(fit, wider), *_new_labels(fit, labelled)]
     if not writes:
         return fit
     publisher.reserve(table.name)

@@ -75,10 +75,31 @@ def test_history_prints_nothing_but_json(cluster, conn_id):
     assert datetime.fromisoformat(load["data_time"]) == run.date("run_after")
 
 
-def lineage_of(run):
+def test_a_folder_of_sql_runs(cluster):
+    cluster.unpause("shop")
+    [run] = cluster.ended_runs("shop", 1)
+    assert {task["state"] for task in run.tasks()} == {"success"}
+    assert cluster.sql("SELECT * FROM shop_mart.rejected_sales") == [("positive quantity", 1)]
+
+
+def test_views_watermarks_and_rejected_rows_work_when_mapped_announced_and_traced(cluster):
+    first = cluster.trigger("incremental").wait()
+    assert counts(first.result("take", map_index=1)) == {"inserted": 3, "rejected": 1}
+    assert [
+        (e["extra"]["watermark_to"], e["extra"]["rejected_rows"]) for e in first.events() if "incr" in e["uri"]
+    ] == [(3, 1)] * 2
+    assert [output["name"].split(".", 1)[1] for output in lineage_of(first, "incremental.numbers")["outputs"]] == [
+        "live.numbers"
+    ]
+    second = cluster.trigger("incremental", most=5).wait().result("take", map_index=0)
+    assert (second["watermark_from"], counts(second)) == (2, {"inserted": 2, "unchanged": 2})
+    assert cluster.sql("SELECT id FROM live.incremental_rejected") == [(0,), (0,)]
+
+
+def lineage_of(run, job="traced.merge"):
     def completed():
         events = map(json.loads, run.cluster.lineage_file.read_text().splitlines())
-        ends = (e for e in events if (e["eventType"], e["job"]["name"]) == ("COMPLETE", "traced.merge"))
+        ends = (e for e in events if (e["eventType"], e["job"]["name"]) == ("COMPLETE", job))
         return next(e for e in ends if e["run"]["facets"]["airflow"]["dagRun"]["run_id"] == run.run_id)
 
     return wait_until(completed, "the lineage event")

@@ -52,6 +52,14 @@ def test_a_delete_with_only_its_key_keeps_the_values(t, merge):
         feed(t, merge, *batch)
 
 
+def test_a_feeds_versions_pass_on_a_column_that_it_has_lost(t, wh):
+    feed(t, "scd2", (1, 1, 0, "U", "a", "old"), (1, 3, 0, "U", "c", "new"))
+    rows = [(1, day(number), 0, "U", val) for number, val in ((2, "b"), (4, "d"), (5, "e"))]
+    select = wh.select(rows, id="integer", seen="instant", lsn="integer", op="text", val="text")
+    t.load("scd2", select, schema_evolution={"keep_missing"}, **FEED)
+    assert t.rows("note, val") == [("new", "c"), ("new", "d"), ("new", "e"), ("old", "a"), ("old", "b")]
+
+
 def test_preserve_target_folds_a_batch_in_order(t):
     def fold(*rows):
         return feed(t, "scd1", *rows, preserve_target=True)

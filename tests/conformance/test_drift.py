@@ -40,6 +40,13 @@ def test_a_wider_number_widens_the_column(t, action):
     widen(t, action, *WIDENINGS["integer"])
 
 
+def test_a_rerun_that_widens_a_column_still_replaces_its_batch(t, wh):
+    t.define("append", "id integer, val integer")
+    for value in (1, 2**40):
+        t.load("append", wh.select([(1, value)], id="integer", val="bigint"), run_of(1), schema_evolution=True)
+    assert t.rows() == [(1, 2**40)]
+
+
 def test_more_digits_widen_a_decimal(t):
     widen(t, "scd2", *WIDENINGS["digits"])
 

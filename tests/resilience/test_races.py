@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from airflow_etl_craft.checks import Check
 from airflow_etl_craft.errors import DefinitionError, LockTimeoutError, WarehouseError
 from tests.support.processes import FORK, in_parallel
 from tests.support.tables import MERGES, Table, run_of
@@ -82,6 +83,29 @@ def test_writers_add_the_same_column_at_once(t, wh):
         )
     )
     assert t.rows("id, val, more") == [(1, "a", 5)] * 3
+
+
+def test_first_runs_at_once_make_the_tables_and_take_each_row_once(t, wh):
+    checks = {"good": Check("id > 0", on_fail="reject")}
+    taking = partial(t.load, "append", [(0, "bad"), (1, "a")], watermark="id", create_if_missing=True, checks=checks)
+    in_parallel(
+        *(partial(taking, run_of(n), task_id=w, shared={"writer_id": w}) for n, w in ((1, "a"), (2, "a"), (1, "b")))
+    )
+    assert (t.rows(), Table(wh, "t_rejected").rows()) == ([(1, "a")] * 2, [(0, "bad")] * 2)
+
+
+def test_writers_widen_one_column_at_once(t, wh):
+    t.set_up("append", wh.select([], id="integer", val="decimal(3,1)"), shared=True)
+    loads = [
+        (wh.select([(1, value)], id="integer", val=f"decimal({len(value)},1)"), value) for value in ("123.5", "12345.5")
+    ]
+    in_parallel(
+        *(
+            partial(t.load, "append", rows, task_id=w, shared={"writer_id": w}, schema_evolution=True)
+            for rows, w in loads
+        )
+    )
+    assert t.rows("val") == [(123.5,), (12345.5,)]
 
 
 def test_overlapping_windows_of_one_task_double_nothing(t):

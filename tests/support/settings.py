@@ -82,6 +82,11 @@ CORE = {
         "test_append_replaces_only_its_own_batch": (),
         "test_full_refresh_removes_everything_first": ("scd1",),
     },
+    "test_watermarks": {"test_a_rerun_covers_its_own_range_and_keeps_what_the_source_has_purged": ("append",)},
+    "test_rejected_rows": {"test_a_bad_row_is_set_aside_and_a_retry_replaces_it": ("scd1",)},
+    "test_views": {"test_a_view_is_made_and_replaced_whatever_its_columns_become": ()},
+    "test_drift": {"test_a_wider_number_widens_the_column": ("scd1",)},
+    "test_managed_sources": {"test_audit_prefix_keeps_names_apart_and_later_loads_find_it": ("create", "scd2")},
     "test_shared_tables": {"test_a_writer_touches_only_its_own_rows": ("overwrite", "scd2")},
 }
 

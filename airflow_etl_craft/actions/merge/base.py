@@ -74,7 +74,8 @@ class Merge(Load):
             checks.enforce(query.fit.source, query.fit, source.selected_key)
         query, past = self.in_turn(publisher, query)
         merge = MergeContext.of(publisher, self.options, query, checks, past, ActionName(self.name))
-        route = self._route(publisher, merge, was_staged=was_staged or merge.fit.source.stage != query.fit.source.stage)
+        is_restaged = merge.fit.source.stage != query.fit.source.stage
+        route = self._route(publisher, merge, was_staged=was_staged or is_restaged)
         return query.completing(self._follow(publisher, route, merge.staged() if route.stages else merge))
 
     def _follow(self, publisher: Publisher, route: Route, merge: MergeContext) -> Plan:

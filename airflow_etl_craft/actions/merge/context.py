@@ -8,7 +8,8 @@ from functools import partial
 
 from airflow_etl_craft.actions.judge import Judge
 from airflow_etl_craft.actions.merge.backdating import backdated
-from airflow_etl_craft.actions.merge.folding import Folding, absent_columns
+from airflow_etl_craft.actions.merge.folding import Folding
+from airflow_etl_craft.actions.merge.inheriting import absent_columns, with_inherited_values
 from airflow_etl_craft.actions.merge.source import MergeSource
 from airflow_etl_craft.actions.options import MergeOptions
 from airflow_etl_craft.actions.order.dates import Dates
@@ -23,7 +24,7 @@ from airflow_etl_craft.publishing.plan import ChangeRows, Record, Write
 from airflow_etl_craft.publishing.scratch import Kept
 from airflow_etl_craft.schema import POINTS_IN_TIME, Column
 from airflow_etl_craft.tables.checks import RowChecks
-from airflow_etl_craft.tables.fit import Drift
+from airflow_etl_craft.tables.fit import Drift, Fit
 from airflow_etl_craft.tables.keys import Key, Keyed
 from airflow_etl_craft.tables.past import Past
 from airflow_etl_craft.warehouses.base.writes import EVERY_ROW, NO_ROW, Changes, all_of
@@ -52,7 +53,7 @@ class MergeContext(MergeSource):
         if options.first_valid_from:
             past, fit = backdated(publisher, past, fit, source.key, options.first_valid_from)
         absent = absent_columns(fit) if Drift.KEEP_MISSING in options.schema_evolution else []
-        fit = Folding(MergeSource.read(options, fit), _predecessors(past, options), absent).fit()
+        fit = _with_kept_values(MergeSource.read(options, fit), past, absent)
         return cls(
             **vars(MergeSource.read(options, fit)),
             checks=checks,
@@ -154,8 +155,10 @@ class MergeContext(MergeSource):
         return [column.name for column, count in zip(self.others, counts, strict=True) if count]
 
 
-def _predecessors(past: Past, options: MergeOptions) -> str:
-    """Spell the condition for the stored rows from which this load's may take values."""
-    if options.full_refresh:
-        return NO_ROW
-    return Dates(past, past.effective_at).has_started if past.effective_at else EVERY_ROW
+def _with_kept_values(source: MergeSource, past: Past, absent: Sequence[Column]) -> Fit:
+    inherited = absent if source.target.audit.has_history else []  # an SCD1 row keeps whatever is not written
+    if source.feed:
+        return Folding(source, source.feed, inherited).fit()
+    return (
+        with_inherited_values(source, past, inherited) if inherited and not source.options.full_refresh else source.fit
+    )

@@ -13,9 +13,11 @@ from airflow.sdk import DAG, Asset, CronDataIntervalTimetable, CronTriggerTimeta
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_etl_craft import SharedOptions
+from airflow_etl_craft.checks import Check, RowCount, Unique
 from airflow_etl_craft.operators import (
     AppendTableOperator,
     CreateTableOperator,
+    CreateViewOperator,
     DropTableOperator,
     OverwriteTableOperator,
     Scd1MergeOperator,
@@ -190,3 +192,17 @@ for name, timetable in {"trigger": CronTriggerTimetable, "interval": CronDataInt
     every_minute = timetable("* * * * *", timezone="UTC")
     with scenario(f"minutely_{name}", "SELECT 1 AS id, '{{ run_id }}'::text AS val", schedule=every_minute):
         SetupTableOperator(task_id="setup") >> Scd1MergeOperator(task_id="merge", merge_key="id")
+
+with scenario("incremental", "SELECT * FROM live.numbers", params={"most": 3}) as incremental:
+    numbers = CreateViewOperator(
+        task_id="numbers", table="live.numbers", sql="SELECT generate_series(0, {{ params.most }}) AS id"
+    )
+    numbers >> AppendTableOperator.partial(
+        task_id="take",
+        watermark="id",
+        lookback=1,
+        create_if_missing=True,
+        schema_evolution={"add"},
+        checks={"positive": Check("id > {{ 1 - 1 }}", on_fail="reject"), "once": Unique("id"), "some": RowCount()},
+    ).expand(shared=[{"writer_id": "a"}, {"writer_id": "b"}])
+enable_lineage(incremental)
