@@ -112,7 +112,7 @@ def test_the_feed_example(wh):
         run_example(wh, "customer_feed", run_of(batch, params={"batch": batch}))
     versions = wh.sql(f"SELECT city, valid_from, valid_to FROM {wh.schema}.customer_history ORDER BY valid_from")
     months = [(city, starts.month, ends.month) for city, starts, ends in versions]
-    assert months == [("Lisbon", 1, 2), ("Porto", 2, 3), ("Cairo", 3, 4), (None, 4, 4)]
+    assert months == [("Lisbon", 1, 2), ("Porto", 2, 3), ("Cairo", 3, 4), ("Cairo", 4, 4)]
 
 
 @pytest.mark.only("duckdb")

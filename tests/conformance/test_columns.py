@@ -63,10 +63,10 @@ def test_a_column_with_a_default_may_be_left_out(t, wh, action):
 
 
 @pytest.mark.parametrize("action", ["create", *LOADERS])
-def test_a_select_of_audit_columns_is_refused(t, action):
+def test_a_column_named_like_an_audit_column_is_refused(t, action):
     t.start(action, [(1, "a")])
-    with t.refuses(r"returns 'pipeline_run_id', .*'row_id'.*SELECT \*", DefinitionError):
-        t.load(action, f"SELECT * FROM {t.name}")
+    with t.refuses(r"returns 'pipeline_run_id', 'row_id'", DefinitionError):
+        t.load(action, f"SELECT id, val, pipeline_run_id, row_id FROM {t.name}")
 
 
 def test_another_kind_of_tables_audit_names_are_ordinary_columns(t, wh):

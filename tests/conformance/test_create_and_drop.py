@@ -18,6 +18,9 @@ def test_create_replaces_shape_and_rows(t, wh):
         "unchanged_rows": None,
         "duplicate_rows": None,
         "stale_rows": None,
+        "rejected_rows": None,
+        "watermark_from": None,
+        "watermark_to": None,
     }
     result = t.load("create", wh.select([("x",)], other="text"), run_of(101))
     assert counts(result) == {"inserted": 1, "deleted": 2}
