@@ -73,6 +73,7 @@ def test_full_refresh_starts_from_nothing(t, action):
     [
         ("bigint", lambda n: 2**60 + n, 2, 2**60 + 3),
         ("decimal(10,2)", lambda n: f"{n}.25", 2.0, "3.25"),
+        ("decimal(38,0)", lambda n: str(10**34 - 99 + n), 2, str(10**34 - 96)),
         ("double", lambda n: n + 0.5, 2, 3.5),
         ("date", lambda n: day(n).date(), timedelta(hours=25), "2027-01-03"),
         ("timestamp", lambda n: day(n).naive(), timedelta(days=2), "2027-01-03T00:00:00+00:00"),
@@ -80,7 +81,7 @@ def test_full_refresh_starts_from_nothing(t, action):
     ],
     ids=lambda given: given if isinstance(given, str) else "",
 )
-def test_lookback_finds_late_rows_whatever_the_ofand_the_zone(t, wh, of, value, lookback, start):
+def test_lookback_finds_late_rows_whatever_the_type_and_the_zone(t, wh, of, value, lookback, start):
     def load(number, *days):
         select = source(wh, *((n, "x", value(n)) for n in days), seen=of)
         return t.load("append", select, run_of(number), lookback=lookback, **BY_SEEN, **wh.in_tokyo())
@@ -88,6 +89,17 @@ def test_lookback_finds_late_rows_whatever_the_ofand_the_zone(t, wh, of, value, 
     load(1, 1, 4, 5)
     assert load(2, 1, 2, 3, 4, 5, 6)["watermark_from"] == start
     assert t.rows("id") == [(1,), (3,), (4,), (5,), (6,)]
+
+
+@pytest.mark.parametrize(
+    ("of", "value"), [("date", day(1).date()), ("timestamp", day(1).naive())], ids=["date", "time"]
+)
+def test_lookback_stops_at_the_first_day_there_is(t, wh, of, value):
+    for number in (1, 2):
+        select = source(wh, *((n, "x", value) for n in range(number)), seen=of)
+        result = t.load("append", select, run_of(number), lookback=timedelta(days=10**6), **BY_SEEN)
+    assert result["watermark_from"].startswith("0001-01-01")
+    assert t.rows("id") == [(0,), (1,)]
 
 
 def test_an_append_counts_equal_rows(t):

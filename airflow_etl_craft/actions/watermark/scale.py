@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
-from decimal import Decimal
+from datetime import UTC, date, datetime, timedelta
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any, TypeAlias
 
 from airflow_etl_craft.errors import DataError, DefinitionError, rows_of
@@ -16,6 +16,8 @@ from airflow_etl_craft.warehouses.base import Values
 from airflow_etl_craft.warehouses.base.values import in_utc
 
 Point: TypeAlias = Any  # a Decimal, a date, or a datetime in UTC
+
+_EXACT = Context(prec=MAX_PREC)  # Python's default would round to 28 digits
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,11 @@ class Scale:
         return None if point is None else point.isoformat() if isinstance(point, date) else f"{point:f}"
 
     def report(self, point: Point | None) -> Bound:
-        """A decimal goes as text, which keeps its digits."""
+        """A decimal goes as text, which keeps its digits. So does a whole number too long for Airflow's messages."""
         if isinstance(point, Decimal) and self.column.type.kind is Kind.FLOAT:
             return float(point)
-        return int(point) if isinstance(point, Decimal) and point == point.to_integral() else self.write(point)
+        is_a_bigint = isinstance(point, Decimal) and point == point.to_integral() and abs(point) < 2**63
+        return int(point) if point is not None and is_a_bigint else self.write(point)
 
     def spell(self, point: Point) -> str:
         """Spell a constant, which the warehouse can take to an index or a partition."""
@@ -59,8 +62,11 @@ class Scale:
             return self.values.moment(point, self.column.type)
         if isinstance(point, date):
             return f"DATE '{point.isoformat()}'"
-        is_a_float = self.column.type.kind is Kind.FLOAT
-        return self.values.cast(f"'{point}'", self.values.type(self.values.double_type)) if is_a_float else f"{point:f}"
+        if self.column.type.kind is Kind.FLOAT:
+            return self.values.cast(f"'{point}'", self.values.type(self.values.double_type))
+        # Without a point, some warehouses take a long number for a bigint that overflows.
+        needs_a_point = self.column.type.kind is Kind.DECIMAL and "." not in f"{point:f}"
+        return f"{point:f}{'.' * needs_a_point}"
 
     def check(self, lookback: timedelta | Decimal | None) -> None:
         is_a_number = self.column.type.kind in NUMBERS
@@ -71,9 +77,11 @@ class Scale:
             )
 
     def back(self, point: Point, lookback: timedelta | Decimal | None) -> Point:
-        if isinstance(lookback, timedelta) and self.column.type.kind is Kind.DATE:
-            lookback = timedelta(days=math.ceil(lookback / timedelta(days=1)))
-        return point - lookback if lookback else point
+        if not isinstance(lookback, timedelta):
+            return _EXACT.subtract(point, lookback) if lookback else point
+        if isinstance(point, datetime):
+            return point - min(lookback, point - datetime.min.replace(tzinfo=UTC))
+        return date.fromordinal(max(1, point.toordinal() - math.ceil(lookback / timedelta(days=1))))
 
     def highest(self, source: Source) -> Point | None:
         """Find the greatest value among staged rows, and refuse any that has no place in the order."""
