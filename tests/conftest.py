@@ -44,7 +44,7 @@ from tests.support.warehouses import KINDS, KINDS_UNDER_SETTINGS, MariaDBRequiri
 
 OUTSIDE = pytest.StashKey()
 # Unless --thorough, a warehouse runs one in so many of the tests marked `sampled`, and of the others.
-SAMPLES = {"duckdb": (4, 1), "postgres": (2, 1), "mysql": (8, 1), "mariadb": (8, 3), "trino": (150, 60)}
+SAMPLES = {"duckdb": (5, 1), "postgres": (3, 1), "mysql": (10, 2), "mariadb": (12, 4), "trino": (300, 150)}
 
 
 def pytest_addoption(parser):

@@ -162,3 +162,11 @@ def test_drop_spares_a_table_that_another_run_recreated(t, log):
     with t.unchanged():
         assert monday.execute(drop)["target_rows"] == 1
     assert "Another run has re-created" in log()
+
+
+@pytest.mark.only("postgres")
+def test_create_replaces_a_table_without_columns(t, wh):
+    wh.create_schema()
+    wh.sql(f"CREATE TABLE {t.name} ()")
+    t.load("create", [(1, "a")])
+    assert t.rows() == [(1, "a")]

@@ -56,7 +56,9 @@ class PostgresCatalog(Catalog):
     def describe(self, table: TableName) -> Table | None:
         columns = self.columns(table)
         found = look_up(self, queries.TABLE, table, Table(table, columns).row_id)
-        for kind, has_children, comment, intercepted, has_keys in found if columns else ():
+        if found and not columns and self.columns(table):
+            return self.describe(table)  # it was made between the two questions
+        for kind, has_children, comment, intercepted, has_keys in found:
             if kind not in ("r", "p"):
                 raise not_a_table("view" if kind in ("v", "m") else "different kind of object")
             # A ctid is unique only within one partition.
