@@ -158,7 +158,6 @@ def test_the_runs_date_a_delete_when_the_sequence_is_no_time(t, wh):
     assert t.live("scd1", "n") == [(2,)]
 
 
-@pytest.mark.unsampled
 def test_a_key_that_a_task_deleted_stays_deleted_in_scd2(t, wh):
     t.set_up("scd2", changes(wh))
     feed(t, "scd2", (1, "a", 1), run=run_of(4))

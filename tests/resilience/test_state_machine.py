@@ -90,9 +90,7 @@ def walk_until_seen(t, kind, sharing, rng, wanted, fewest):
 
 @pytest.mark.sampled
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.unsampled] * (kind == "scd2")) for kind in OUTCOMES]
-)
+@pytest.mark.parametrize("kind", OUTCOMES)
 def test_tables_follow_the_model(request, wh, kind):
     rng = random.Random(request.config.getoption("sample_seed") + kind)
     ownerships = rng.sample(list(OWNERSHIPS.values()), len(OWNERSHIPS))
