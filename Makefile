@@ -1,8 +1,10 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Two test processes; those that share a real Airflow stay together.
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
+# The conformance tests that rest on Airflow's own classes, and so on its version
+ASKING_AIRFLOW := airflow_features announcing_changes batches create_and_drop errors ledger shared_tables stages views
 
 RELEASES := $(shell awk '/^[0-9a-f]/ {print $$1}' tests/upgrade/releases.txt)
 
@@ -21,7 +23,8 @@ test-thorough: $(VENV)/.installed releases dbt  ## Every test on every warehouse
 	ETL_CRAFT_EXAMPLES=$${ETL_CRAFT_EXAMPLES:-100} $(PYTEST) --thorough --timeout 0 $(ARGS)
 
 test-oldest: .venv-oldest/.installed  ## The quick tests on the oldest supported Airflow
-	.venv-oldest/bin/pytest -n 2 tests/unit tests/conformance --warehouses postgres --settings default -m "not sampled" $(ARGS)
+	.venv-oldest/bin/pytest -n 2 tests/unit $(ASKING_AIRFLOW:%=tests/conformance/test_%.py) \
+		--warehouses postgres --settings default -m "not sampled" $(ARGS)
 
 releases: $(RELEASES:%=.releases/%/.installed)  ## The earlier releases that tests/upgrade starts from
 

@@ -8,7 +8,7 @@ x-airflow: &airflow
   build:
     context: .
     dockerfile_inline: |
-      FROM apache/airflow:3.4.1
+      FROM apache/airflow:3.4.1-python3.14
       COPY --chown=airflow setup.cfg pyproject.toml README.md LICENSE /tmp/provider/
       COPY --chown=airflow airflow_etl_craft /tmp/provider/airflow_etl_craft
       RUN pip install --no-cache-dir "apache-airflow==3.4.1" "/tmp/provider[duckdb,postgres,mysql,trino]"

@@ -1,7 +1,5 @@
 """The only file that uses Airflow's private names. An Airflow upgrade that moves one is mended here."""
 
-from __future__ import annotations
-
 import contextvars
 import copy
 import os

@@ -1,7 +1,5 @@
 """Telling other DAGs that a table has been loaded."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 

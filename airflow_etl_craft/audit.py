@@ -1,7 +1,5 @@
 """The audit columns: which tables have which, and whose run they record. This is a stored format."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import threading

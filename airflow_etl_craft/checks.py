@@ -3,16 +3,14 @@
 ``on_fail`` says what a failure does: "fail" stops the load, "warn" logs it, and "reject" sets the rows aside.
 """
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from airflow_etl_craft.errors import DefinitionError, listed
 
 __all__ = ["Check", "RowCount", "Unique"]
 
-OnFail: TypeAlias = Literal["fail", "warn", "reject"]
+type OnFail = Literal["fail", "warn", "reject"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class RowCount:
         return (self.min or 0) <= rows and (self.max is None or rows <= self.max)
 
 
-AnyCheck: TypeAlias = Check | Unique | RowCount
+AnyCheck = Check | Unique | RowCount
 
 
 def _refuse_unless_among(check: AnyCheck, *allowed: str) -> None:

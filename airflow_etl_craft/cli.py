@@ -1,7 +1,5 @@
 """``airflow etl-craft``. Every airflow command imports this module, so the work is in `commands`, imported late."""
 
-from __future__ import annotations
-
 import argparse
 
 from airflow.cli.cli_config import ARG_VERBOSE, ActionCommand, Arg, CLICommand, GroupCommand

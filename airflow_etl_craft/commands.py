@@ -1,7 +1,5 @@
 """What the subcommands of ``airflow etl-craft`` do."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import logging

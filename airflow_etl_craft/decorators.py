@@ -1,19 +1,15 @@
 """``@task.scd2_merge`` and its siblings: the function returns the SELECT."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from airflow.sdk import Context
 from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_decorator_factory
 
 from airflow_etl_craft import operators
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.operators import SqlActionOperator, arguments
 from airflow_etl_craft.operators.base import with_run_key
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 _UNTIL_CALLED = "-- the task's function returns the SELECT"
 

@@ -1,7 +1,5 @@
 """The ways a load fails. Every message gives the cause, then the remedy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from airflow.sdk.exceptions import AirflowException, AirflowFailException

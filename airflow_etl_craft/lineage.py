@@ -3,8 +3,6 @@
 Importing this needs the OpenLineage provider.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

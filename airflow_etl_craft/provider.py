@@ -1,7 +1,5 @@
 """What Airflow learns about this provider. It is read at every start, so it imports little."""
 
-from __future__ import annotations
-
 from typing import Any
 
 _DECORATORS = (

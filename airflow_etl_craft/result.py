@@ -1,12 +1,10 @@
 """What an action reports."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 # One end of a watermark's range, as JSON can hold it. None is no limit, or no row so far.
-Bound: TypeAlias = str | int | float | None
+type Bound = str | int | float | None
 BOUNDS = ("watermark_from", "watermark_to")
 
 

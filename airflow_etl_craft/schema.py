@@ -1,7 +1,5 @@
 """Tables, columns and types, as a warehouse reports them."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The ``shared=`` argument."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Reading the SQL that users write. It is checked and cut at its ends, never rewritten."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -246,7 +244,7 @@ def _parse(text: str, dialect: str) -> exp.Expr | None:
 
     try:
         return sqlglot.parse_one(text, dialect=dialect)
-    except (sqlglot.errors.SqlglotError, RecursionError):
+    except sqlglot.errors.SqlglotError, RecursionError:
         return None
 
 

@@ -1,7 +1,5 @@
 """Run a DAG's load tasks in a test, with no scheduler and no Airflow database."""
 
-from __future__ import annotations
-
 import copy
 import uuid
 from collections.abc import Iterator, Mapping

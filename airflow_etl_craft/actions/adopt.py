@@ -1,7 +1,5 @@
 """Adopt: give an existing table the audit columns that an action writes, keeping every row."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Append: add the rows as this task run's batch, in the place of any batch that it added before."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """An action reads, checks and returns a plan. It writes nothing itself: a publisher lands the plan."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """Create: replace the table, shape and rows. If something hangs on the old one, refill that instead."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from airflow_etl_craft import audit

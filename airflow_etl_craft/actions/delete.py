@@ -1,7 +1,5 @@
 """Delete: flag the live row of each key that the SELECT returns, or remove all its versions."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from datetime import timedelta
 

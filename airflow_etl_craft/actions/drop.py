@@ -1,7 +1,5 @@
 """Drop: remove the table or view that this run created, unless another run has re-created it or a view reads it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from airflow_etl_craft.actions.base import Action

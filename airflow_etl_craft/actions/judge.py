@@ -1,7 +1,5 @@
 """The rules by which merges and deletes leave a stored row alone."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property

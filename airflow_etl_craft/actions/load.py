@@ -1,7 +1,5 @@
 """The steps that overwrite, append and the merges all take before each plans its own writes."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

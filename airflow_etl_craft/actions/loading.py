@@ -1,7 +1,5 @@
 """What the actions that run a SELECT into a table have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from datetime import datetime
 

@@ -1,7 +1,5 @@
 """What the user asked of each action, read and typed. docs/operators.md says what each option means."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta

@@ -1,7 +1,5 @@
 """Overwrite: replace the writer's rows, and keep the table."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The user's SELECT on its way to a table: fitted to it, narrowed to a watermark's range, and checked."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Setup: create the table, empty and ready for its writers. Leave an existing one alone."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """How create puts its rows in an old table's place: in a new table, or else in the old one, emptied."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What a merge or a delete decides about each row."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass

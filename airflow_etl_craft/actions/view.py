@@ -1,7 +1,5 @@
 """Create view: make or replace a view, unless that would roll it back to an older run's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from airflow_etl_craft.actions.base import Action

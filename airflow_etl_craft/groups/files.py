@@ -1,7 +1,5 @@
 """Finding and reading a folder's ``<schema>/<table>.sql`` files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

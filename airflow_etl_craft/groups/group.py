@@ -1,7 +1,5 @@
 """LoadGroup."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
 import os

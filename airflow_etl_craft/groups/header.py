@@ -1,7 +1,5 @@
 """The comment at the top of a SQL file that gives its operator's arguments, in YAML."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from datetime import timedelta

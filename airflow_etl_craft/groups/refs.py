@@ -1,7 +1,5 @@
 """``{{ ref('schema.table') }}``, which is replaced by the table's name when the DAG is parsed."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field

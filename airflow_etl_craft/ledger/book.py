@@ -1,7 +1,5 @@
 """Reading and writing the ledger of one table's schema."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """What the ledger holds for one load. This is a stored format."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta

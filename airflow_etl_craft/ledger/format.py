@@ -1,7 +1,5 @@
 """The ledger's two tables, and an entry as a row of the first. This is a stored format."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace

@@ -1,7 +1,5 @@
 """Telling whether a table still shows what a load left in it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import datetime
 

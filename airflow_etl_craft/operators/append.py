@@ -1,9 +1,9 @@
 """AppendTableOperator."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+from airflow.sdk import Context
 
 from airflow_etl_craft.actions.append import Append
 from airflow_etl_craft.actions.base import Action
@@ -22,9 +22,6 @@ from airflow_etl_craft.operators.arguments import (
 from airflow_etl_craft.operators.loading import LOAD_FIELDS, LoadOperator
 from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.tables.job import Job
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class AppendTableOperator(LoadOperator):

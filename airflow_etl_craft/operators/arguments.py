@@ -1,13 +1,11 @@
 """Reading the operators' arguments, when the DAG is parsed and again once they are rendered."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import pendulum
 
@@ -19,14 +17,13 @@ from airflow_etl_craft.shared import SharedOptions
 from airflow_etl_craft.sqltext import table_name
 from airflow_etl_craft.tables.fit import Drift
 
-Columns: TypeAlias = str | Sequence[str]
-Parameters: TypeAlias = Mapping[str, Any] | Sequence[Any] | None
-Shared: TypeAlias = bool | Mapping[str, Any] | SharedOptions | None
-Checks: TypeAlias = Mapping[str, str | AnyCheck | Mapping[str, Any]] | None
-Evolution: TypeAlias = bool | str | Collection[str]
-Lookback: TypeAlias = timedelta | float | Decimal | None
+type Columns = str | Sequence[str]
+type Parameters = Mapping[str, Any] | Sequence[Any] | None
+type Shared = bool | Mapping[str, Any] | SharedOptions | None
+type Checks = Mapping[str, str | AnyCheck | Mapping[str, Any]] | None
+type Evolution = bool | str | Collection[str]
+type Lookback = timedelta | float | Decimal | None
 
-T = TypeVar("T")
 
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _PREFIX = re.compile(r"(?!\d|_etl_)[a-z0-9_]{0,30}")
@@ -81,7 +78,7 @@ def moment(value: Any, argument: str) -> datetime:
     """Read a time. One without a zone is in UTC."""
     try:
         parsed = pendulum.parse(value.isoformat() if isinstance(value, date) else value.strip(), exact=True)
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         parsed = None
     if isinstance(parsed, datetime):
         return parsed
@@ -206,11 +203,11 @@ def table(value: Any, argument: str) -> str:
     return table_name(text(value, argument))
 
 
-def optional(read: Callable[[Any, str], T]) -> Callable[[Any, str], T | None]:
+def optional[T](read: Callable[[Any, str], T]) -> Callable[[Any, str], T | None]:
     return lambda value, argument: None if value is None else read(value, argument)
 
 
-def _method(read: Callable[[Any, str], T], until_rendered: T) -> Callable[[Reader, Any, str], T]:
+def _method[T](read: Callable[[Any, str], T], until_rendered: T) -> Callable[[Reader, Any, str], T]:
     def method(self: Reader, value: Any, argument: str) -> T:
         return until_rendered if argument in self.unrendered and not is_settled(value) else read(value, argument)
 

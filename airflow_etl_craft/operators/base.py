@@ -1,7 +1,5 @@
 """What every operator does for Airflow: render, connect, run its action, report."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -9,8 +7,9 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import jinja2
 from airflow.providers.common.sql.operators.sql import BaseSQLOperator
-from airflow.sdk import BaseHook
+from airflow.sdk import BaseHook, Context
 from jinja2 import TemplateNotFound
 
 from airflow_etl_craft import airflow_compat, audit
@@ -34,9 +33,7 @@ from airflow_etl_craft.warehouses import warehouse_for
 from airflow_etl_craft.warehouses.base import Control, Warehouse
 
 if TYPE_CHECKING:
-    import jinja2
     from airflow.providers.openlineage.extractors import OperatorLineage
-    from airflow.sdk import Context
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,9 @@
 """CreateTableOperator."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+from airflow.sdk import Context
 
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.create import Create
@@ -16,9 +16,6 @@ from airflow_etl_craft.operators.loading import read_screening
 from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.tables.job import Job
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 RECEIPT_KEY = "created_table"
 

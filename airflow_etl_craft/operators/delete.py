@@ -1,10 +1,10 @@
 """DeleteRowsOperator."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from airflow.sdk import Context
 
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.delete import Delete
@@ -14,9 +14,6 @@ from airflow_etl_craft.operators.arguments import RENDERED, Columns, Parameters,
 from airflow_etl_craft.operators.base import SELECT_FIELDS, SqlActionOperator
 from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.tables.job import Job
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class DeleteRowsOperator(SqlActionOperator):

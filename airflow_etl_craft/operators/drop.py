@@ -1,8 +1,8 @@
 """DropTableOperator, and the gate that lets it drop only what this run created."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from airflow.sdk import Context
 
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.drop import Drop
@@ -13,9 +13,6 @@ from airflow_etl_craft.operators.create import RECEIPT_KEY, receipt
 from airflow_etl_craft.operators.peers import Peers, action_of
 from airflow_etl_craft.tables.job import Job
 from airflow_etl_craft.tables.ownership import Ownership
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class DropTableOperator(SqlActionOperator):

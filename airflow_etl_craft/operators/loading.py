@@ -1,7 +1,5 @@
 """The arguments that overwrite, append and the merges have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

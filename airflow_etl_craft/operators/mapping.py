@@ -1,15 +1,13 @@
 """The instances of a mapped task. Airflow itself resolves only the one that is running."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from airflow.sdk import XComArg
 
 # One instance's arguments: those written in the DAG, and those that came out of XComs.
-Expansion: TypeAlias = tuple[dict[str, Any], dict[str, Any]]
+type Expansion = tuple[dict[str, Any], dict[str, Any]]
 
 
 def expansions(spec: Any, context: Any) -> list[Expansion]:

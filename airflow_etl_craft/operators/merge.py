@@ -1,10 +1,10 @@
 """Scd1MergeOperator and Scd2MergeOperator."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from airflow.sdk import Context
 
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.merge import Scd1Merge, Scd2FeedMerge, Scd2Merge
@@ -23,9 +23,6 @@ from airflow_etl_craft.operators.arguments import (
 from airflow_etl_craft.operators.loading import LOAD_FIELDS, LoadOperator
 from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.tables.job import Job
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 _MERGE_FIELDS = (*LOAD_FIELDS, "full_refresh")
 

@@ -1,9 +1,9 @@
 """OverwriteTableOperator."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from airflow.sdk import Context
 
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.options import OverwriteOptions
@@ -15,9 +15,6 @@ from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.operators.sharing import ownership_of
 from airflow_etl_craft.tables.job import Job
 from airflow_etl_craft.tables.ownership import Ownership
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class OverwriteTableOperator(LoadOperator):

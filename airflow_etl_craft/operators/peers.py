@@ -1,15 +1,13 @@
 """The DAG's other tasks that write the same table, as far as this run can tell."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from airflow.sdk import XComArg
+from airflow.sdk import Context, XComArg
 
 from airflow_etl_craft import airflow_compat
 from airflow_etl_craft.audit import ActionName
@@ -20,9 +18,6 @@ from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.shared import SharedOptions
 from airflow_etl_craft.sqltext import name_parts
 from airflow_etl_craft.warehouses.base import Warehouse
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 UNKNOWN: Any = object()  # a value that only another task's run will settle
 

@@ -1,7 +1,5 @@
 """The DAG around a running task, as far as this run can tell."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,10 +1,10 @@
 """SetupTableOperator, and how it learns what the table's writers need."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from airflow.sdk import Context
 
 from airflow_etl_craft import audit
 from airflow_etl_craft.actions.base import Action
@@ -18,9 +18,6 @@ from airflow_etl_craft.operators.peers import UNKNOWN, Peers
 from airflow_etl_craft.operators.sharing import owning, refuse_mixed_sharing
 from airflow_etl_craft.tables.job import Job
 from airflow_etl_craft.tables.ownership import Ownership
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class SetupTableOperator(SqlActionOperator):

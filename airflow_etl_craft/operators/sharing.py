@@ -1,7 +1,5 @@
 """From a task's ``shared=`` to its ownership, refusing any DAG in which one writer could erase another."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from airflow_etl_craft import audit

@@ -1,10 +1,10 @@
 """CreateViewOperator."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from airflow.sdk import Context
 
 from airflow_etl_craft.actions.base import Action
 from airflow_etl_craft.actions.view import CreateView
@@ -15,9 +15,6 @@ from airflow_etl_craft.operators.create import RECEIPT_KEY, receipt
 from airflow_etl_craft.operators.peers import Peers
 from airflow_etl_craft.result import Result
 from airflow_etl_craft.tables.job import Job
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class CreateViewOperator(SqlActionOperator):

@@ -1,7 +1,5 @@
 """Landing a plan: in a transaction, or in one guarded statement."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.publishing.guarded import GuardedPublisher
 from airflow_etl_craft.publishing.publisher import Publisher
 from airflow_etl_craft.publishing.transaction import TransactionPublisher

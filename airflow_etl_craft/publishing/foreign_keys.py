@@ -1,7 +1,5 @@
 """Deleting rows to insert them again must not reach the rows that refer to them."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.errors import DefinitionError, StatementError
 from airflow_etl_craft.schema import ForeignKey, Table
 from airflow_etl_craft.warehouses.base import Warehouse

@@ -3,8 +3,6 @@
 The rows go in one statement, which fails if those that it was planned on have changed. The action then plans again.
 """
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections.abc import Callable, Iterator

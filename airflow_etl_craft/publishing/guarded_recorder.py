@@ -5,8 +5,6 @@ other's, at least one sees it. The load's own statement fails unless its entry i
 dead can be revoked, and then settled by looking at the table.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress

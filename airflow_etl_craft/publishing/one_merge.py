@@ -1,7 +1,5 @@
 """Any set of row changes as a single MERGE, whose source is their union."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from airflow_etl_craft.publishing.plan import ChangeRows, ReplaceRows

@@ -1,10 +1,8 @@
 """What an action hands to a publisher: the writes that must land together, and how to report them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from airflow_etl_craft.ledger.entry import Entry, State
 from airflow_etl_craft.ledger.witnesses import Witnesses
@@ -107,8 +105,8 @@ class SetAside:
     write: ReplaceRows
 
 
-Definition: TypeAlias = CreateTable | DropTable | AddColumns | WidenColumn | ExtendTable | DropView
-Write: TypeAlias = Definition | ReplaceTable | ReplaceView | ReplaceRows | ChangeRows | SetAside
+type Definition = CreateTable | DropTable | AddColumns | WidenColumn | ExtendTable | DropView
+type Write = Definition | ReplaceTable | ReplaceView | ReplaceRows | ChangeRows | SetAside
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """What both publishers do: let an action plan, land the plan, start again after a lost race, and count."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -1,7 +1,5 @@
 """Keeping the ledger in step with a load that runs in a transaction."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace

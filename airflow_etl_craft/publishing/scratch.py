@@ -1,7 +1,5 @@
 """Tables that hold a load's working rows. The publisher removes them."""
 
-from __future__ import annotations
-
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

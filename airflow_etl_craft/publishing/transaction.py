@@ -1,7 +1,5 @@
 """Publishing in one transaction, under locks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 

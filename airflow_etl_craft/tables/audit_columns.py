@@ -1,7 +1,5 @@
 """A table's audit columns, for SQL: defining them, and referring to them quoted and qualified."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Everything that source rows must meet, as one list of conditions with one evaluator."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum

@@ -1,7 +1,5 @@
 """Comparing rows that have no key: by all their values, and one copy against one copy."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from airflow_etl_craft.publishing.scratch import Kept, Scratch

@@ -1,7 +1,5 @@
 """With announce="changes", the ledger remembers a change until Airflow has announced it."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.tables.job import Job
 
 

@@ -1,7 +1,5 @@
 """How the SELECT's columns fit the table's: matched by name, and converted to its types."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from enum import StrEnum

@@ -1,7 +1,5 @@
 """Where a load works, and for whom."""
 
-from __future__ import annotations
-
 import shlex
 from dataclasses import dataclass, field
 from functools import cached_property

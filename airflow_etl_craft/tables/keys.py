@@ -1,7 +1,5 @@
 """Keys: matching on them exactly, and leaving one row for each."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

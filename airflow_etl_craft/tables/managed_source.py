@@ -1,7 +1,5 @@
 """``SELECT *`` from a managed table: its stamps are left out, and so are its flags if the target has its own."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile

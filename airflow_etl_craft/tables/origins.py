@@ -1,7 +1,5 @@
 """The tables and views that a SELECT names, directly or by way of views."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from airflow_etl_craft import audit

@@ -1,7 +1,5 @@
 """Which rows of a table are a task's own. Actions use an `Ownership` without knowing its kind."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Set
 from dataclasses import dataclass

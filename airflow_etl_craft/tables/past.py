@@ -1,7 +1,5 @@
 """What the ledger says of the writer's earlier loads, as far as the table still bears it out."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """What a load may ask about the DAG around it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

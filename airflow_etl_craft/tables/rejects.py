@@ -1,7 +1,5 @@
 """The table that a load's rejected rows go to."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime

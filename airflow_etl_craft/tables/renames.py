@@ -1,7 +1,5 @@
 """A default writer id holds the task's name, so renaming the task would strand its rows and load them again."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.tables.target import Target
 

@@ -1,7 +1,5 @@
 """The user's checks: each failure stops the load, is logged, or has its rows set aside."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The user's SELECT. It runs once: straight into the statement that needs it, or into a stage."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The table being loaded, as one writer sees it: its own rows, and the stamps to put on them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime

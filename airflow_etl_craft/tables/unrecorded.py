@@ -1,7 +1,5 @@
 """Loads that left rows in the table but have no entry: those from before the ledger, or from under another name."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime

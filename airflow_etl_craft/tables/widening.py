@@ -1,7 +1,5 @@
 """Widening the columns that cannot hold a value of the SELECT, where that loses nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 Only static files are served here. The page asks Airflow's REST API for the results, as the signed-in user.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """One folder for each warehouse, over the contract in `base`."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING

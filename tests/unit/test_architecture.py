@@ -121,7 +121,7 @@ def test_a_route_is_chosen_with_its_reason(facts, route, reason):
 
 
 def test_no_route_runs_the_select_twice_or_skips_stored_rows():
-    flags = [field.name for field in dataclasses.fields(Facts) if field.type == "bool"]
+    flags = [field.name for field in dataclasses.fields(Facts) if field.type is bool]
     for values in itertools.product((False, True), repeat=len(flags)):
         facts = Facts(**dict(zip(flags, values, strict=True)))
         route, _ = choose_route(facts)

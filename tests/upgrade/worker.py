@@ -44,7 +44,7 @@ def serve(replies):
         failure = None
         try:
             perform(request)
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             failure = traceback.format_exc()
         print(json.dumps(failure), file=replies, flush=True)
 

@@ -1,7 +1,5 @@
 """Bringing first_valid_from to the keys that the table had before it was given, or given another value."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from datetime import datetime
 

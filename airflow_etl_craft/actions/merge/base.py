@@ -1,7 +1,5 @@
 """What the merges have in common. Each kind says only how its rows are compared and its changes written."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -4,8 +4,6 @@ It gives every source row, ``s``, a verdict by comparing its values with those o
 that differ are kept and hashed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """One attempt at a merge, once it is its turn to write."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Change feeds: how a source row ranks against the stored row of its key."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """A merge with no rows to compare with: a writer's first load, or a full refresh."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial

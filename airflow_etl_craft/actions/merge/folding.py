@@ -3,8 +3,6 @@
 A delete may carry only its key, preserve_target keeps what a NULL stands for, and keep_missing a whole column.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

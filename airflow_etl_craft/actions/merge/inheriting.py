@@ -1,7 +1,5 @@
 """keep_missing in a snapshot's history: a version takes the columns that the SELECT lacks from the one before it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from airflow_etl_craft.actions.merge.source import MergeSource

@@ -1,7 +1,5 @@
 """Checking a merge's rows after its writes, where a trigger may have interfered or no lock has kept merges apart."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from airflow_etl_craft.actions.merge.context import MergeContext

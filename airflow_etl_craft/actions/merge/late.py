@@ -1,7 +1,5 @@
 """Judging again what a late merge would write, by what later loads said of each key."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from airflow_etl_craft.actions.merge.compare import Comparison

@@ -1,7 +1,5 @@
 """delete_missing: the writer's live keys that a full snapshot lacks."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from airflow_etl_craft.actions.merge.context import MergeContext

@@ -1,7 +1,5 @@
 """The four ways in which a merge can get from the SELECT to its writes. All give the same table."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum
 

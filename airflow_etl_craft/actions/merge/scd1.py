@@ -1,7 +1,5 @@
 """SCD1: update changed rows in place, and insert new keys."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from airflow_etl_craft.actions.merge.base import Merge

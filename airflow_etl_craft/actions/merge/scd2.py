@@ -1,7 +1,5 @@
 """SCD2: close the active version of a changed key, and insert its successor."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from airflow_etl_craft.actions.merge.base import Merge

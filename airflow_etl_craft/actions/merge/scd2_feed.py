@@ -1,7 +1,5 @@
 """SCD2 by a sequence column: one version for each key and value, slotted into history wherever it falls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

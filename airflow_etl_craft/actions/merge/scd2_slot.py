@@ -1,7 +1,5 @@
 """SCD2 for a date that is older than some already loaded, or that is being rewritten."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.actions.merge.compare import Comparison, Outcome
 from airflow_etl_craft.actions.merge.context import MergeContext
 from airflow_etl_craft.actions.merge.missing import refuse_too_many

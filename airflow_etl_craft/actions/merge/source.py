@@ -1,7 +1,5 @@
 """A merge's options, read against the columns that the SELECT and the table really have."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Which earlier batches an append replaces."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Literal
 

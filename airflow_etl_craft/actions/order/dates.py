@@ -1,7 +1,5 @@
 """Where a load's effective_at falls among those of an SCD2 table's other loads."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime

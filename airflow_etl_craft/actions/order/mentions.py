@@ -4,8 +4,6 @@ A load mentions a key by returning it, changed or not, or by saying that it is g
 delete_missing snapshot lacks it. `sightings` writes what this reads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime

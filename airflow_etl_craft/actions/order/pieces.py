@@ -5,8 +5,6 @@ the version on the left, which it cuts short; its own, in the middle; and the on
 saw, and which may be what remains of the left one. Equal neighbours join.
 """
 
-from __future__ import annotations
-
 from enum import Enum, IntEnum, auto
 
 from airflow_etl_craft.actions.verdicts import VERDICT, Verdict, first_match

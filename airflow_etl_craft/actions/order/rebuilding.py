@@ -1,7 +1,5 @@
 """Whether an older run's create or overwrite would roll the table back."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.errors import DefinitionError, listed
 from airflow_etl_craft.ledger.entry import Entry
 from airflow_etl_craft.tables.job import Job

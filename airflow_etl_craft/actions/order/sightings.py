@@ -4,8 +4,6 @@ A snapshot that met every key needs none. One that did not records how its leave
 small load lists its keys.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta

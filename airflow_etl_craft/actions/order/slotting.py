@@ -1,7 +1,5 @@
 """Slotting what an older date says into SCD2 history: finding each key's neighbours, and describing the writes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The tables that a SELECT reads and that the DAG builds: whether they are still this run's, and the load's recipe."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

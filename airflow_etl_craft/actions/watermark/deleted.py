@@ -1,7 +1,5 @@
 """Reading a row again, where ranges overlap, must not undo a delete that followed its load."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.actions.order.mentions import BORN, LAST_AT, Mentioned
 from airflow_etl_craft.actions.watermark.scale import Point
 from airflow_etl_craft.actions.watermark.window import Window

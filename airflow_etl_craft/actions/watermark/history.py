@@ -1,7 +1,5 @@
 """The ledger's entries that bear on a watermark."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 

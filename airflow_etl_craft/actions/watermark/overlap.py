@@ -1,7 +1,5 @@
 """An append has no key, so where ranges overlap it tells new rows from loaded ones by their values."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 

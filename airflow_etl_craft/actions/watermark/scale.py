@@ -1,12 +1,10 @@
 """A watermark column's values: in Python, in SQL, in the ledger and in the result."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import MAX_PREC, Context, Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 from airflow_etl_craft.errors import DataError, DefinitionError, rows_of
 from airflow_etl_craft.result import Bound
@@ -15,7 +13,7 @@ from airflow_etl_craft.tables.source import Source
 from airflow_etl_craft.warehouses.base import Values
 from airflow_etl_craft.warehouses.base.values import in_utc
 
-Point: TypeAlias = Any  # a Decimal, a date, or a datetime in UTC
+type Point = Any  # a Decimal, a date, or a datetime in UTC
 
 _EXACT = Context(prec=MAX_PREC)  # Python's default would round to 28 digits
 

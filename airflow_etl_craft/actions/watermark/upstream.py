@@ -4,8 +4,6 @@ So each load notes how many loads those tables had, and the latest one's time. I
 time, one has committed since with an earlier stamp.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime

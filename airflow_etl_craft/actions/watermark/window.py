@@ -1,7 +1,5 @@
 """The range of a watermark's values that one load covers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

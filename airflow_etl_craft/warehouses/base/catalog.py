@@ -1,7 +1,5 @@
 """Reading a warehouse: what a name means, and what is there."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

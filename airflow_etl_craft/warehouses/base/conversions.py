@@ -4,8 +4,6 @@ Every conversion is checked, row by row, unless `Values.always_fits` knows it to
 stored value converts back to the same one. Text has many spellings of one value, so it has rules of its own.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

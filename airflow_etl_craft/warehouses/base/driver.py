@@ -1,7 +1,5 @@
 """One connection, and the means to steer it."""
 
-from __future__ import annotations
-
 import logging
 import random
 import threading

@@ -1,7 +1,5 @@
 """A driver's error, retold without the rows, parameters or secrets that it may quote."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """hash_key: one format on every warehouse. docs/audit-columns.md defines it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

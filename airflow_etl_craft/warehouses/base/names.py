@@ -1,7 +1,5 @@
 """The names that loads make up, and the refusal of a name that is no table's."""
 
-from __future__ import annotations
-
 import hashlib
 
 from airflow_etl_craft.errors import DefinitionError

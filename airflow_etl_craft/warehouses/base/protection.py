@@ -1,7 +1,5 @@
 """The two ways in which a warehouse can keep loads whole and apart. Each has its publisher."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

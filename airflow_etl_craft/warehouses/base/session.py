@@ -1,12 +1,10 @@
 """The one place that sends statements: it logs them, times them, and stops them."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from airflow_etl_craft.errors import LoadError, rows_of
 from airflow_etl_craft.sqltext import Select
@@ -16,8 +14,6 @@ from airflow_etl_craft.warehouses.base.writes import Statement
 HEARTBEAT_SECONDS = 30.0
 _POLL_SECONDS = 0.1
 _CANCEL_PATIENCE_SECONDS = 20.0
-
-T = TypeVar("T")
 
 
 class Session:
@@ -102,7 +98,7 @@ class Session:
                 self.driver.cancel()
             wait([running], 5 * _POLL_SECONDS)
 
-    def _translating(self, statement: Statement, call: Callable[[], T]) -> T:
+    def _translating[T](self, statement: Statement, call: Callable[[], T]) -> T:
         try:
             return call()
         except self.driver.error as error:

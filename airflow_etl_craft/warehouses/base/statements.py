@@ -3,8 +3,6 @@
 Each method yields its statements in order. It may read the catalog between them.
 """
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Ways to go faster. The defaults are right on any warehouse, and an override must not change a result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar

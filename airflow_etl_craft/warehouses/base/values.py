@@ -4,8 +4,6 @@ Comparing (`exact`), grouping (`grouping`), ordering (`sort_keys`) and hashing (
 each type. None of them may call different values equal.
 """
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence

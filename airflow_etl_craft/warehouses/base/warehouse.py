@@ -1,7 +1,5 @@
 """An open connection to a warehouse, made of parts that each have one job."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Which type holds all the values of two others, and which values need it."""
 
-from __future__ import annotations
-
 import re
 
 from airflow_etl_craft.schema import EXACT_NUMBERS, Kind, SqlType

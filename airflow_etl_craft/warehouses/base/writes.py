@@ -1,7 +1,5 @@
 """Writes as data, and the statements that a warehouse turns them into."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """DuckDB, in a file."""
 
-from __future__ import annotations
-
 from typing import Self
 
 from airflow_etl_craft.warehouses.base import Session, Transactions, Warehouse

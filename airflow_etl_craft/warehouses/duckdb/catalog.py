@@ -1,7 +1,5 @@
 """Reading DuckDB's catalog, in which names ignore letter case."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A connection to a DuckDB file. The file has one writer at a time, so loads queue for it."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

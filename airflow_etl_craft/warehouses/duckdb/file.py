@@ -4,8 +4,6 @@ DuckDB reads the file's header before it takes its lock, and not again. A proces
 another closes it works from the old header, and its next checkpoint undoes the other's commits or ruins the file.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import time

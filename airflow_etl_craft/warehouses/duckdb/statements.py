@@ -1,7 +1,5 @@
 """Writes in DuckDB, where row_id comes from a sequence beside the table."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator, Sequence

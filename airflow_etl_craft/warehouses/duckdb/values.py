@@ -1,7 +1,5 @@
 """Expressions and types in DuckDB."""
 
-from __future__ import annotations
-
 import re
 from typing import ClassVar
 

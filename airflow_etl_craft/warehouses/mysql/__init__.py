@@ -1,7 +1,5 @@
 """MySQL and MariaDB, on InnoDB."""
 
-from __future__ import annotations
-
 from typing import Self
 
 from airflow_etl_craft.warehouses.base import Session, Warehouse

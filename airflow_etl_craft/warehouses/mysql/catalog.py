@@ -1,7 +1,5 @@
 """Reading MySQL's catalog, which hides much from a user with few rights."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

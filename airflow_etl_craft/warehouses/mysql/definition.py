@@ -1,7 +1,5 @@
 """Reading the text of SHOW CREATE TABLE."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

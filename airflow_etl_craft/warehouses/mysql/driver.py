@@ -1,7 +1,5 @@
 """A connection to MySQL or MariaDB, through mysqlclient."""
 
-from __future__ import annotations
-
 import re
 from contextlib import closing
 from typing import Any

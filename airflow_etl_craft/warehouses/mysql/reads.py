@@ -1,18 +1,15 @@
 """Whether a SELECT reads a table. MySQL's plans do not say, so follow its views and stored functions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from airflow_etl_craft.errors import DefinitionError
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.sqltext import name_parts, tables_in
 from airflow_etl_craft.warehouses.base import Catalog
 
-Name: TypeAlias = tuple[str, str]  # with its schema
+type Name = tuple[str, str]  # with its schema
 
 _NAME = r'(?:`((?:[^`]|``)+)`|"?([\w$]+)"?)'
 _DOTTED_NAME = re.compile(rf"(?:{_NAME}\s*\.\s*)?{_NAME}(\s*\()?")

@@ -1,7 +1,5 @@
 """A session's settings, and what is known of its server."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

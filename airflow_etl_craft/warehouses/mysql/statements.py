@@ -1,7 +1,5 @@
 """Writes in MySQL, where DDL commits by itself. So each change of a definition is one statement."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Transactions in MySQL, under named locks that survive the commits of DDL."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What makes MySQL and MariaDB faster."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Expressions in MySQL and MariaDB, whose casts warn where others fail, and whose text compares loosely."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Sizing text columns and indexes within MySQL's limits."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """PostgreSQL 14 and later."""
 
-from __future__ import annotations
-
 from typing import Self
 
 from airflow_etl_craft.errors import DefinitionError

@@ -1,7 +1,5 @@
 """Reading PostgreSQL's catalog."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Sequence
 from typing import Any

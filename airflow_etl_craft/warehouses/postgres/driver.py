@@ -1,7 +1,5 @@
 """A connection to PostgreSQL, through psycopg 3."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import psycopg

@@ -1,7 +1,5 @@
 """Writes in PostgreSQL."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

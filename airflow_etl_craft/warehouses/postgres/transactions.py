@@ -1,7 +1,5 @@
 """Transactions in PostgreSQL, under advisory locks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from airflow_etl_craft.schema import Column

@@ -1,7 +1,5 @@
 """What makes PostgreSQL faster."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from airflow_etl_craft.schema import Column, Kind, Table

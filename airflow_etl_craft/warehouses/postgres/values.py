@@ -1,7 +1,5 @@
 """Expressions and types in PostgreSQL."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import ClassVar
 

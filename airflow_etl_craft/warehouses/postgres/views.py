@@ -1,7 +1,5 @@
 """Views in PostgreSQL, which pin the types of the columns that they read."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Trino, on Iceberg tables. It has no transactions and no locks."""
 
-from __future__ import annotations
-
 import re
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Reading Trino's catalog."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

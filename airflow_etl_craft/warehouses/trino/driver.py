@@ -1,7 +1,5 @@
 """A connection to Trino."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """What the one-statement publisher needs from Trino."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

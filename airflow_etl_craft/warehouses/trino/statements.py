@@ -1,7 +1,5 @@
 """Writes in Trino, other than the MERGE that the publisher composes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What makes Trino faster."""
 
-from __future__ import annotations
-
 from airflow_etl_craft.schema import TableName
 from airflow_etl_craft.warehouses.base import Tuning
 

@@ -1,7 +1,5 @@
 """Expressions and types in Trino, narrowed to what Iceberg stores."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import ClassVar
