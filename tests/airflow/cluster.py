@@ -47,6 +47,7 @@ class Cluster:
             "AIRFLOW_HOME": str(self.home.path),
             "AIRFLOW__API__HOST": "127.0.0.1",
             "AIRFLOW__API__PORT": self.url.rpartition(":")[2],
+            "AIRFLOW__CORE__MP_START_METHOD": "fork",  # or each of the executor's workers would import Airflow anew
             "AIRFLOW__CORE__PARALLELISM": "32",  # Airflow's default
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "False",  # so that there is such a thing as signed out
             "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(

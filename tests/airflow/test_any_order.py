@@ -129,7 +129,7 @@ def trigger_now(cluster, dag_id, logical_date):
 
 
 @EACH_TIMETABLE
-@pytest.mark.one_of("an old date")
+@pytest.mark.one_of("a manual run")
 def test_a_manual_run_for_an_old_date_does_not_outrank_a_backfill_of_the_days_after_it(cluster, timetable):
     dates = january(1, 4)
     for run in [trigger_now(cluster, f"by_hand_{timetable}_{example}", dates[0]) for example in EXAMPLES]:
@@ -139,7 +139,7 @@ def test_a_manual_run_for_an_old_date_does_not_outrank_a_backfill_of_the_days_af
 
 
 @EACH_TIMETABLE
-@pytest.mark.one_of("now")
+@pytest.mark.one_of("a manual run")
 def test_a_manual_run_for_now_does_not_outrank_the_next_scheduled_one(cluster, timetable):
     dag_id = f"minutely_{timetable}"
     try:

@@ -47,7 +47,6 @@ def test_scd1_deletes_hold_until_a_newer_row(t, wh):
     assert t.rows("id, val, delete_flag") == [(1, "c", "N"), (2, "D", "Y")]
 
 
-@pytest.mark.unsampled
 def test_scd2_slots_late_rows_into_history(t, wh):
     t.set_up("scd2", changes(wh))
     assert feed(t, "scd2", (1, "b", 2), (1, "f", 6)) == {"inserted": 2}

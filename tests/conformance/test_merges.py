@@ -29,7 +29,6 @@ def test_scd1_updates_in_place_and_stamps_only_what_it_writes(t):
     assert len(set(t.rows("row_id"))) == 3
 
 
-@pytest.mark.unsampled
 def test_scd2_keeps_every_version_in_order(t):
     t.set_up("scd2")
     results = [counts(t.load("scd2", [(1, val), (2, "same")])) for val in "ABAA"]

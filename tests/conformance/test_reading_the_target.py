@@ -39,7 +39,7 @@ def reruns_keep_their_batches(t, condition, **arguments):
     assert t.rows() == ROWS
 
 
-@pytest.mark.parametrize("how", ["maximum", "anti-join", pytest.param("view", marks=pytest.mark.unsampled)])
+@pytest.mark.parametrize("how", ["maximum", "anti-join", "view"])
 def test_rerunning_an_incremental_append_keeps_its_batch(t, how, log):
     t.set_up("append")
     add_views(t)

@@ -200,9 +200,8 @@ def assert_exact(wh, source, n, t, to):
         assert texts(wh, back, source.type) == {n: selected}, story
 
 
-@pytest.mark.unsampled
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", [pytest.param(0, marks=pytest.mark.unsampled), 1, 2, 3])
 def test_a_converted_value_loads_exactly_or_is_refused(request, wh, part):
     types = wh.samples(wh.name)
     if not types:

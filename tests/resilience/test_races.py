@@ -33,8 +33,7 @@ def test_eight_processes_merge_overlapping_keys(t, merge):
         assert sorted(version[:2] for version in t.history()) == sorted(row for batch in batches for row in batch)
 
 
-@pytest.mark.unsampled
-@pytest.mark.parametrize("action", ["append", "scd2"])
+@pytest.mark.parametrize("action", ["append", pytest.param("scd2", marks=pytest.mark.unsampled)])
 def test_copies_of_one_task_run_at_once_land_once(t, wh, action):
     def ends_well():
         with suppress(WarehouseError):
