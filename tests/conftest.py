@@ -43,8 +43,15 @@ from tests.support.tables import Table  # noqa: E402
 from tests.support.warehouses import KINDS, KINDS_UNDER_SETTINGS, MariaDBRequiringKeys  # noqa: E402
 
 OUTSIDE = pytest.StashKey()
-# Unless --thorough, a warehouse runs one in so many of the tests marked `sampled`, and of the others.
-SAMPLES = {"duckdb": (5, 1), "postgres": (3, 1), "mysql": (10, 2), "mariadb": (12, 4), "trino": (300, 150)}
+# Unless --thorough, a warehouse runs one in so many of each kind of test.
+SAMPLES = {
+    "duckdb": {"slow": 8, "shared": 2, "own": 1},
+    "postgres": {"slow": 5, "shared": 1, "own": 1},
+    "mysql": {"slow": 16, "shared": 3, "own": 1},
+    "mariadb": {"slow": 20, "shared": 6, "own": 1},
+    "trino": {"slow": 300, "shared": 250, "own": 3},
+}
+SAMPLE_UNDER_OTHER_SETTINGS = 2
 
 
 def pytest_addoption(parser):
@@ -119,11 +126,16 @@ def _is_chosen(config, item):
         return False
     if params["setting"] not in config.getoption("settings").split(","):
         return False
-    if params["setting"] != settings.DEFAULT:
-        return bool(config.getoption("thorough") or item.get_closest_marker("every_setting") or settings.is_core(item))
-    if config.getoption("thorough") or item.get_closest_marker("only") or item.get_closest_marker("unsampled"):
+    if config.getoption("thorough"):
         return True
-    one_in = SAMPLES[warehouse][0 if item.get_closest_marker("sampled") else 1]
+    if params["setting"] != settings.DEFAULT:
+        is_core = item.get_closest_marker("every_setting") or settings.is_core(item)
+        return bool(is_core) and _is_drawn(config, item, SAMPLE_UNDER_OTHER_SETTINGS)
+    kind = "own" if item.get_closest_marker("only") else "slow" if item.get_closest_marker("sampled") else "shared"
+    return bool(item.get_closest_marker("unsampled")) or _is_drawn(config, item, SAMPLES[warehouse][kind])
+
+
+def _is_drawn(config, item, one_in):
     return random.Random(f"{config.getoption('sample_seed')} {item.name}").randrange(one_in) == 0
 
 
