@@ -99,6 +99,16 @@ def test_a_rejected_key_is_not_missing_in_any_order(t, merge, order):
         assert t.rows("valid_from, valid_to", "id = 3") == [(day(1), day(3))]
 
 
+@pytest.mark.parametrize("merge", MERGES)
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)], ids=str)
+def test_a_refresh_does_not_spare_a_rejected_key(t, merge, order):
+    snapshots = {1: [(1, "a"), (2, "b")], 2: [(1, "a"), (2, "bad")]}
+    for number in order:
+        dated = {"effective_at": day(number)} if merge == "scd2" else {}
+        load(t, merge, number, snapshots[number], delete_missing=True, full_refresh=number == 2, **dated)
+    assert t.rows() == [(1, "a")]
+
+
 def test_the_reject_table_follows_the_select(t, wh, rejected):
     load(t, "create", 1, [(1, "bad"), (2, "b")], audit_prefix="_")
     load(t, "create", 2, wh.select([(2**40, "bad", "x")], id="bigint", val="text", create_date="text"))

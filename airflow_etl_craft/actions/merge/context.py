@@ -52,13 +52,14 @@ class MergeContext(MergeSource):
             past, fit = backdated(publisher, past, fit, source.key, options.first_valid_from)
         absent = absent_columns(fit) if Drift.KEEP_MISSING in options.schema_evolution else []
         fit = _with_kept_values(MergeSource.read(options, fit), past, absent)
+        spares = options.delete_missing and not options.full_refresh  # which removes even a rejected key's rows
         return cls(
             **vars(MergeSource.read(options, fit)),
             checks=checks,
             judge=Judge(past, fit.source.scratch, options.allow_stale, is_for_a_feed=source.feed is not None),
             inputs=query.inputs,
             action=action,
-            spared=query.rejects.keys(source.key) if query.rejects and options.delete_missing else None,
+            spared=query.rejects.keys(source.key) if query.rejects and spares else None,
             absent=absent,
         )
 
